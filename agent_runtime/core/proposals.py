@@ -1,0 +1,57 @@
+"""What a model may say. A proposal decides nothing: the runtime accepts or refuses it whole."""
+
+from enum import StrEnum
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from agent_runtime.core.states import State
+
+
+class Refused(Exception):
+    """A model's answer is not accepted. The message is the reason, written for the model."""
+
+
+class Intent(StrEnum):
+    """What the customer wants beyond the move itself."""
+
+    HAND_OFF = "hand_off"
+    """To speak to a person."""
+    WITHDRAW = "withdraw"
+    """To call off a plan that they agreed to and that has not started."""
+    MORE = "more"
+    """Something else as well as the plan that they just agreed to."""
+
+
+class ProposedCall(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    tool: str
+    args: dict[str, Any] = Field(default_factory=dict)
+
+
+class Proposal(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    next_state: State | None = None
+    """None stays put, or asks for CONFIRM where there are actions."""
+    intent: Intent | None = None
+    calls: list[ProposedCall] = Field(default_factory=list)
+    slots: dict[str, Any] = Field(default_factory=dict)
+    """A patch: a slot that is left out or null keeps its value."""
+    reply: str = ""
+
+    @field_validator("next_state", "intent", mode="before")
+    @classmethod
+    def _any_case(cls, value: object) -> object:
+        # Providers do not guarantee the letter case of an enum, even under a strict schema.
+        return value.lower() if isinstance(value, str) else value
+
+
+def explain(error: ValidationError) -> str:
+    """Where and why validation failed, without the values, which may be a customer's."""
+    problems = error.errors(include_url=False, include_input=False, include_context=False)
+    return "; ".join(
+        f"{'.'.join(map(str, problem['loc']))[:80] or 'value'}: {problem['msg']}"
+        for problem in problems[:8]
+    )

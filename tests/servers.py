@@ -1,0 +1,1 @@
+"""Database servers on loopback, started by the tests that need them."""
