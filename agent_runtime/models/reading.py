@@ -1,0 +1,219 @@
+"""Read the one object in a model's text, or refuse. Nothing is ever guessed or completed.
+
+Fences, prose and think tags around the object are passed over. Cut-off text, duplicate keys,
+numbers that are not finite and two different objects are refused, in one pass over the text.
+"""
+
+import json
+import math
+import re
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from agent_runtime.core.proposals import Refused, explain
+from agent_runtime.models.schemas import Schema, branches, kinds
+
+M = TypeVar("M", bound=BaseModel)
+
+MAX_CHARACTERS = 1_000_000
+MAX_DEPTH = 64
+TOO_DEEP = f"The answer is nested more than {MAX_DEPTH} levels deep."
+
+THINK = "think|thinking|reasoning"
+_LANDMARK = re.compile(
+    rf"(?P<think><(?:{THINK})>)|(?P<thought></(?:{THINK})>)"
+    r"|(?P<placeholder>\{\w[\w .-]*+\})|(?P<list>\[\s*+\{)|(?P<open>\{)|\}",
+    re.IGNORECASE,
+)
+_END_OF_THOUGHT = re.compile(rf"</(?:{THINK})>", re.IGNORECASE)
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) != len(pairs):
+        raise Refused("An object has the same key twice.")
+    return members
+
+
+def _finite(literal: str) -> float:
+    number = float(literal)
+    if not math.isfinite(number):
+        raise Refused("Numbers must be finite.")
+    return number
+
+
+# Not strict: a line break written straight into a string has only one meaning.
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_unique, parse_float=_finite, parse_constant=_finite, strict=False
+)
+
+
+def read_object(text: str) -> dict[str, Any]:
+    """The one JSON object in `text`. Raises `Refused`, with a reason for the model."""
+    check_size(text)
+    text = text.strip()
+    if text[:1] == "{":
+        value, end = _decode(text, 0)
+        found: dict[str, Any] = value if end == len(text) else _search(text)
+    else:
+        found = _search(_unquoted(text))
+    return found
+
+
+def check_size(text: str) -> None:
+    if len(text) > MAX_CHARACTERS:
+        raise Refused(f"The answer is longer than {MAX_CHARACTERS} characters.")
+
+
+def _unquoted(text: str) -> str:
+    """The content of an answer that is one JSON string. Any other JSON value is refused."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+    if not isinstance(value, str):
+        raise Refused("The answer must be one JSON object.")
+    return value
+
+
+def _search(text: str) -> dict[str, Any]:
+    found: dict[str, dict[str, Any]] = {}
+    at = 0
+    while mark := _LANDMARK.search(text, at):
+        at = mark.end()
+        if mark.lastgroup == "open":
+            value, at = _decode(text, mark.start())
+            # Keyed by their text, since Python holds true, 1 and 1.0 to be equal.
+            found[json.dumps(value, sort_keys=True)] = value
+        elif mark.lastgroup == "think":
+            end = _END_OF_THOUGHT.search(text, at)
+            if not end:
+                raise Refused("The answer ends inside its reasoning.")
+            at = end.end()
+        elif mark.lastgroup == "thought":
+            # Some chat templates write the opening tag themselves. All so far was a draft.
+            found.clear()
+        elif mark.lastgroup == "list":
+            raise Refused("The answer must be one JSON object, not a list.")
+        elif mark.lastgroup is None:
+            raise Refused("The answer has a closing brace outside its JSON object.")
+    if len(found) != 1:
+        raise Refused(f"The answer must hold one JSON object, and it holds {len(found)}.")
+    return found.popitem()[1]
+
+
+def _decode(text: str, start: int) -> tuple[Any, int]:
+    try:
+        value, end = _DECODER.raw_decode(text, start)
+    except json.JSONDecodeError as error:
+        raise Refused(f"The JSON is invalid or unfinished: {error}.") from None
+    except ValueError:
+        raise Refused("A number has too many digits.") from None
+    except RecursionError:
+        raise Refused(TOO_DEEP) from None
+    source = text[start:end]
+    if source.count("{") + source.count("[") > MAX_DEPTH:
+        _check_depth(value)
+    try:
+        escaped = "\\ud" in source or "\\uD" in source
+        (json.dumps(value, ensure_ascii=False) if escaped else source).encode()
+    except UnicodeEncodeError:
+        raise Refused("A string holds half of a surrogate pair.") from None
+    return value, end
+
+
+def _check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+    if level:
+        raise Refused(TOO_DEEP)
+
+
+def validate(model: type[M], data: Any) -> M:
+    """`data` as an instance of `model`. Raises `Refused`.
+
+    Null leaves a field at its default, and an object or a list may come as a string of JSON.
+    """
+    try:
+        return model.model_validate(data)
+    except ValidationError:
+        schema = json_schema(model)
+        data = _tidy([schema], data, schema, unpack=True)
+    try:
+        # As JSON, so that a strict model too takes a date or an enum from a string.
+        return model.model_validate_json(json.dumps(data))
+    except ValidationError as error:
+        raise Refused(f"The answer does not fit the schema: {explain(error)}.") from None
+
+
+@lru_cache(maxsize=256)
+def json_schema(model: type[BaseModel]) -> Schema:
+    return model.model_json_schema()
+
+
+def drop_nulls(schema: Schema, data: Any) -> Any:
+    """`data` without the nulls that stand for an optional property left out, at any depth."""
+    return _tidy([schema], data, schema, unpack=False) if _has_null(data) else data
+
+
+def _has_null(data: Any) -> bool:
+    if isinstance(data, dict):
+        return any(map(_has_null, data.values()))
+    return any(map(_has_null, data)) if isinstance(data, list) else data is None
+
+
+def _tidy(schemas: list[Any], data: Any, root: Schema, *, unpack: bool) -> Any:
+    """Walk `data` beside the schemas that may describe it."""
+    options = branches(schemas, root)
+    if unpack and isinstance(data, str) and data.lstrip()[:1] in ("{", "["):
+        wanted = kinds(options)
+        if "string" not in wanted and wanted & {"object", "array"}:
+            packed = data.strip()
+            value, end = _decode(packed, 0)
+            data = value if end == len(packed) else data
+    if isinstance(data, list):
+        arrays = [option for option in options if "array" in kinds([option])]
+        return [
+            _tidy([_item(array, index) for array in arrays], item, root, unpack=unpack)
+            for index, item in enumerate(data)
+        ]
+    if not isinstance(data, dict):
+        return data
+    objects = [option for option in options if "object" in kinds([option])]
+    objects = [option for option in objects if _fits(option, data)] or objects
+    tidied = {}
+    for key, value in data.items():
+        inner = [
+            option.get("properties", {}).get(key, option.get("additionalProperties", True))
+            for option in objects
+        ]
+        optional = any(
+            key in option.get("properties", ()) and key not in option.get("required", ())
+            for option in objects
+        )
+        if value is not None or not optional or "null" in kinds(branches(inner, root)):
+            tidied[key] = _tidy(inner, value, root, unpack=unpack)
+    return tidied
+
+
+def _item(array: Schema, index: int) -> Any:
+    leading = array.get("prefixItems", ())
+    return leading[index] if index < len(leading) else array.get("items", True)
+
+
+def _fits(option: Schema, data: dict[str, Any]) -> bool:
+    """Whether this member of a union has the keys and the tag of `data`."""
+    properties = option.get("properties", {})
+    return data.keys() <= properties.keys() and all(
+        properties[key].get("const", value) == value
+        for key, value in data.items()
+        if value is not None and isinstance(properties[key], dict)
+    )
