@@ -1,0 +1,106 @@
+"""A store that lasts as long as its process: for tests and demos. No call yields to the loop."""
+
+import threading
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from operator import itemgetter
+
+from sortedcontainers import SortedList
+
+from agent_runtime.core.errors import StoreError
+from agent_runtime.stores.base import Commit, Listed, Row, Stored
+from agent_runtime.stores.lists import own_list
+
+_seq = itemgetter(0)
+_NO_LISTS: Mapping[str, float] = {}
+
+
+class MemoryStore:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._records: dict[str, Stored] = {}
+        self._places: dict[str, Mapping[str, float]] = {}
+        self._lists: dict[str, SortedList[tuple[float, str]]] = {}
+        self._journals: dict[str, list[Row]] = {}
+
+    async def read(self, keys: Sequence[str]) -> list[Stored | None]:
+        with self._lock:
+            return list(map(self._records.get, keys))
+
+    async def rows(self, journal: str, after: int, limit: int) -> list[Row]:
+        with self._lock:
+            rows = self._journals.get(journal, [])
+            start = bisect_right(rows, after, key=_seq)
+            return rows[start : start + limit]
+
+    async def scan(
+        self,
+        name: str,
+        *,
+        limit: int,
+        after: tuple[float, str] | None = None,
+        until: float | None = None,
+        reverse: bool = False,
+    ) -> list[Listed]:
+        with self._lock:
+            members = self._lists.get(name)
+            if members is None:
+                return []
+            low, high = (None, after) if reverse else (after, None)
+            found = []
+            for score, key in islice(members.irange(low, high, (False, False), reverse), limit):
+                if until is not None and (score < until if reverse else score > until):
+                    break
+                found.append(Listed(score, key, self._records[key].body))
+            return found
+
+    async def commit(self, commit: Commit) -> bool:
+        journal, writes, rows, remove = commit
+        records = self._records
+        with self._lock:
+            for key, expect, _, lists in writes:
+                if len(lists) > 1:
+                    own_list(lists)
+                if expect is not None and expect != (records[key][0] if key in records else 0):
+                    return False
+            kept = None if remove == "rows" else self._journals.get(journal)
+            if kept and rows and rows[0].seq <= kept[-1].seq:
+                raise StoreError("The journal already has a row with that number.")
+
+            for key, _, body, lists in writes:
+                if body is None:
+                    records.pop(key, None)
+                    lists = _NO_LISTS
+                else:
+                    records[key] = Stored(records[key][0] + 1 if key in records else 1, body)
+                if lists != self._places.get(key, _NO_LISTS):
+                    self._move(key, lists)
+            if kept:
+                if remove == "payloads":
+                    kept[:] = [row._replace(payload=None) for row in kept]
+                kept.extend(rows)
+            elif rows:
+                self._journals[journal] = list(rows)
+            else:
+                self._journals.pop(journal, None)
+            return True
+
+    async def close(self) -> None:
+        pass
+
+    def _move(self, key: str, lists: Mapping[str, float]) -> None:
+        before = self._places.pop(key, _NO_LISTS)
+        for name, score in before.items():
+            if lists.get(name) != score:
+                members = self._lists[name]
+                members.remove((score, key))
+                if not members and name not in lists:
+                    del self._lists[name]
+        for name, score in lists.items():
+            if before.get(name) != score:
+                if name not in self._lists:
+                    self._lists[name] = SortedList()
+                self._lists[name].add((score, key))
+        if lists:
+            self._places[key] = dict(lists)
