@@ -1,0 +1,52 @@
+#!lua flags=no-cluster
+-- Applies one commit, and answers 1, or 0 where an expected version does not hold.
+-- The first line makes Redis refuse the whole script when memory is short, never a part of it.
+-- Redis cannot roll back, so every check comes before the first write.
+--   write: [key, expect, places, body], where places is JSON: {list: sortable score}
+--   row:   [seq, member]
+local prefix = ARGV[1]
+local name, remove, writes, rows = unpack(cjson.decode(ARGV[2]))
+local journal = prefix .. 'journal:' .. name
+
+local versions, places = {}, {}
+for n, write in ipairs(writes) do
+  local record = redis.call('GET', prefix .. 'record:' .. write[1]) or '0\0{}\0'
+  local version, listed = string.match(record, '^(%d+)%z(%Z*)')
+  versions[n], places[n] = tonumber(version), listed
+  if write[2] ~= cjson.null and write[2] ~= versions[n] then return 0 end
+end
+if rows[1] and remove ~= 'rows' and redis.call('ZCOUNT', journal, rows[1][1], '+inf') > 0 then
+  return redis.error_reply('ERR the journal already has a row with that number')
+end
+
+for n, write in ipairs(writes) do
+  local key, _, listed, body = unpack(write)
+  if listed ~= places[n] then
+    for list, score in pairs(cjson.decode(places[n])) do
+      redis.call('ZREM', prefix .. 'list:' .. list, score .. key)
+    end
+    for list, score in pairs(cjson.decode(listed)) do
+      redis.call('ZADD', prefix .. 'list:' .. list, '0', score .. key)
+    end
+  end
+  if body == cjson.null then
+    redis.call('DEL', prefix .. 'record:' .. key)
+  else
+    local version = string.format('%d', versions[n] + 1)
+    redis.call('SET', prefix .. 'record:' .. key, version .. '\0' .. listed .. '\0' .. body)
+  end
+end
+
+if remove == 'rows' then
+  redis.call('DEL', journal)
+elseif remove == 'payloads' then
+  for _, member in ipairs(redis.call('ZRANGE', journal, 0, -1)) do
+    local lasting, seq = string.match(member, '^((%d+)%z%Z*%z%Z*%z%Z*)')
+    redis.call('ZREM', journal, member)
+    redis.call('ZADD', journal, seq, lasting)
+  end
+end
+for _, row in ipairs(rows) do
+  redis.call('ZADD', journal, row[1], row[2])
+end
+return 1

@@ -1,0 +1,14 @@
+"""The check of the stored format, which every durable store makes when it connects."""
+
+from agent_runtime.core.errors import StoreError
+from agent_runtime.stores.base import FORMAT
+
+
+def check_format(found: object) -> None:
+    if not str(found).isdecimal():
+        raise StoreError("The store's format number cannot be read. Restore it from a backup.")
+    if int(str(found)) > FORMAT:
+        raise StoreError(
+            f"The store has format {found}, and this release reads up to format {FORMAT}. "
+            "Upgrade controlled-agent-runtime."
+        )

@@ -1,0 +1,300 @@
+"""A store in one SQLite file, for any number of processes on one machine.
+
+Reads, and the statements of a commit, run on the caller's loop: in WAL mode they take
+microseconds and never wait for a lock. What can wait goes to a thread: opening the file, the
+COMMIT with its fsync, and a whole transaction when someone else holds the write lock.
+"""
+
+import asyncio
+import contextlib
+import os
+import sqlite3
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+import tenacity
+from sqlalchemy.dialects import sqlite
+
+from agent_runtime.core.errors import ConfigError, StoreError, StoreUnavailable
+from agent_runtime.stores.base import Commit, Listed, Row, Stored
+from agent_runtime.stores.batches import Batches
+from agent_runtime.stores.formats import check_format
+from agent_runtime.stores.tables import Statements, formats, journal, parameter, places, records
+from agent_runtime.stores.worker import Worker
+
+Result = TypeVar("Result")
+
+
+def _insert(table: sa.Table) -> sqlite.Insert:
+    return sqlite.insert(table).values({c: parameter(n) for n, c in enumerate(table.c, 1)})
+
+
+def _upsert() -> sqlite.Insert:
+    insert = _insert(records)
+    changes = {column.name: column for column in list(insert.excluded)[2:]}
+    return insert.on_conflict_do_update(
+        index_elements=["key"], set_={"version": records.c.version + 1, **changes}
+    )
+
+
+SQL = Statements(sqlite.dialect())
+_by_key, _by_journal = records.c.key == parameter(1), journal.c.journal == parameter(1)
+READ = SQL.text(sa.select(records.c.version, records.c.body).where(_by_key))
+VERSION = SQL.text(sa.select(records.c.version).where(_by_key))
+PUT = SQL.text(_upsert())
+DELETE = SQL.text(records.delete().where(_by_key))
+APPEND = SQL.text(_insert(journal))
+REMOVE = {
+    "payloads": SQL.text(journal.update().where(_by_journal).values(payload=sa.null())),
+    "rows": SQL.text(journal.delete().where(_by_journal)),
+}
+
+
+class SQLiteStore:
+    def __init__(self, url: str, timeout: float) -> None:
+        name = sa.make_url(url).database if url.startswith("sqlite:///") else None
+        if not name or name == ":memory:":
+            raise ConfigError(
+                "A SQLite URL names a file: sqlite:///relative.db or sqlite:////absolute.db. "
+                "For a store without a file use memory://."
+            )
+        self._path = Path(os.path.abspath(os.path.expanduser(name)))
+        self._timeout = timeout
+        self._commits: Batches[Commit, bool] = Batches()
+        self._worker = Worker()
+        # Held only for work that does not wait. It guards the reader, and the writer while the
+        # worker is idle; otherwise the writer is the worker's.
+        self._lock = threading.Lock()
+        self._reader: sqlite3.Connection | None = None
+        self._writer: sqlite3.Connection | None = None
+        weakref.finalize(self, self._worker.stop, wait=False).atexit = False
+        with _forking:
+            _stores.add(self)
+
+    async def read(self, keys: Sequence[str]) -> list[Stored | None]:
+        return await self._query(partial(_read, keys))
+
+    async def rows(self, journal: str, after: int, limit: int) -> list[Row]:
+        found = await self._query(partial(_select, SQL.rows, (journal, after, limit)))
+        return list(map(Row._make, found))
+
+    async def scan(
+        self,
+        name: str,
+        *,
+        limit: int,
+        after: tuple[float, str] | None = None,
+        until: float | None = None,
+        reverse: bool = False,
+    ) -> list[Listed]:
+        found = await self._query(partial(_select, *SQL.scan(name, limit, after, until, reverse)))
+        return list(map(Listed._make, found))
+
+    async def commit(self, commit: Commit) -> bool:
+        return await self._commits.ask(self._commit_all, commit)
+
+    async def close(self) -> None:
+        while True:
+            with self._lock:
+                if self._worker.idle:
+                    return self._release()
+            await asyncio.sleep(0.005)
+
+    async def _query(self, query: Callable[[sqlite3.Connection], Result]) -> Result:
+        try:
+            with self._lock:
+                try:
+                    if self._reader is not None:
+                        return query(self._reader)
+                except sqlite3.Error as error:
+                    # Readers wait only while another process recovers the log after a crash.
+                    if not _is_busy(error):
+                        raise
+                answer = self._worker.submit(partial(self._patiently, query))
+            return await answer
+        except (sqlite3.Error, OSError) as error:
+            raise self._explain(error) from None
+
+    async def _commit_all(self, commits: list[Commit]) -> list[bool]:
+        try:
+            with self._lock:
+                job = self._begin_here(commits) or partial(
+                    self._patiently, lambda db: _end(db, _begin(db, commits))
+                )
+                # No await comes between BEGIN and this, so a stalled loop never holds the file.
+                answer = self._worker.submit(job)
+            return await answer
+        except (sqlite3.Error, OSError) as error:
+            raise self._explain(error) from None
+
+    def _begin_here(self, commits: list[Commit]) -> Callable[[], list[bool]] | None:
+        """Run the statements now, if that needs no waiting, and return what is left to do.
+
+        On a thread, each statement would queue for the GIL behind a busy loop.
+        """
+        if self._writer is None or not self._worker.idle or any(c.remove for c in commits):
+            return None
+        try:
+            return partial(_end, self._writer, _begin(self._writer, commits))
+        except sqlite3.Error as error:
+            if _is_busy(error):
+                return None
+            raise
+
+    def _patiently(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
+        """On the worker: open the file if need be, and do `work` as soon as its lock is free."""
+        # SQLite's own busy timeout does not cover the switch to WAL, and it backs off so far
+        # that a waiting process can starve.
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_is_busy),
+            wait=tenacity.wait_random(0, 0.004),
+            stop=tenacity.stop_after_delay(self._timeout),
+            reraise=True,
+        )
+        return retrying(lambda: work(self._writer or self._open()))
+
+    def _open(self) -> sqlite3.Connection:
+        # Closing a descriptor drops the process's locks on its file, so only a new file is
+        # opened, and no other store connects meanwhile. The log inherits the file's mode.
+        with _creating, contextlib.suppress(FileExistsError):
+            self._path.touch(0o600, exist_ok=False)
+        with contextlib.ExitStack() as on_error:
+            writer = on_error.enter_context(contextlib.closing(_connect(self._path)))
+            _prepare(writer)
+            self._writer, self._reader = writer, _connect(self._path)
+            on_error.pop_all()
+        return writer
+
+    def _release(self) -> None:
+        self._worker.stop()
+        for db in (self._reader, self._writer):
+            if db is not None:
+                db.close()
+        self._reader = self._writer = None
+
+    def _explain(self, error: sqlite3.Error | OSError) -> StoreError:
+        code = _code(error)
+        if code == sqlite3.SQLITE_BUSY:
+            return StoreUnavailable(
+                f"Another process has kept {self._path} locked for {self._timeout:g} seconds. "
+                "End its transaction, then try again."
+            )
+        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            return StoreUnavailable(f"Cannot use {self._path}: {error}. Check the disk's space.")
+        if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+            return StoreError(
+                f"{self._path} is not a SQLite database, or is damaged. "
+                "Name another file, or restore this one from a backup."
+            )
+        if isinstance(error, OSError) or code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
+            return StoreError(
+                f"Cannot write to {self._path}: {error}. "
+                "Check that it is a file, in a folder that exists, and that both are writable."
+            )
+        return StoreError(f"SQLite refused a request on {self._path}: {error}.")
+
+
+def _code(error: BaseException) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _is_busy(error: BaseException) -> bool:
+    return _code(error) == sqlite3.SQLITE_BUSY
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+
+
+def _prepare(db: sqlite3.Connection) -> None:
+    def is_empty() -> bool:
+        return not _select("SELECT 1 FROM sqlite_master WHERE name = ?", [formats.name], db)
+
+    db.execute("PRAGMA synchronous = FULL")
+    db.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
+    db.execute("PRAGMA secure_delete = ON")  # Erased text must not linger in free pages.
+    if db.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
+        raise StoreError("This file system cannot hold a SQLite log. Use a local disk.")
+    if is_empty():
+        db.execute("BEGIN IMMEDIATE")
+        if is_empty():
+            for statement in SQL.create:
+                db.execute(statement)
+        db.commit()
+    check_format(db.execute(SQL.format).fetchone()[0])
+
+
+def _select(statement: str, values: Sequence[object], db: sqlite3.Connection) -> list[Any]:
+    return db.execute(statement, values).fetchall()
+
+
+def _read(keys: Sequence[str], db: sqlite3.Connection) -> list[Stored | None]:
+    if len(keys) > 1:
+        db.execute("BEGIN")
+    try:
+        found = [db.execute(READ, (key,)).fetchone() for key in keys]
+    finally:
+        db.rollback()
+    return [row and Stored._make(row) for row in found]
+
+
+def _begin(db: sqlite3.Connection, commits: list[Commit]) -> list[bool]:
+    db.execute("BEGIN IMMEDIATE")
+    try:
+        return [_apply(db, commit) for commit in commits]
+    except BaseException:
+        db.rollback()
+        raise
+
+
+def _end(db: sqlite3.Connection, applied: list[bool]) -> list[bool]:
+    with db:  # Commits, and rolls back if that fails.
+        return applied
+
+
+def _apply(db: sqlite3.Connection, commit: Commit) -> bool:
+    for key, expect, _, _ in commit.writes:
+        if expect is not None and (db.execute(VERSION, (key,)).fetchone() or (0,))[0] != expect:
+            return False
+    for key, _, body, lists in commit.writes:
+        if body is None:
+            db.execute(DELETE, (key,))
+        else:
+            db.execute(PUT, (key, 1, *places(lists), body))
+    if commit.remove:
+        db.execute(REMOVE[commit.remove], (commit.journal,))
+    db.executemany(APPEND, [(commit.journal, *row) for row in commit.rows])
+    return True
+
+
+_creating = threading.Lock()
+_forking = threading.Lock()
+_stores: weakref.WeakSet[SQLiteStore] = weakref.WeakSet()
+_paused = contextlib.ExitStack()
+
+
+def _close_before_fork() -> None:
+    # A child inherits SQLite's belief that it holds the file's locks, but not the locks, and
+    # could then lose commits. So no connection is open at a fork, and each side opens its own.
+    _forking.acquire()
+    for store in list(_stores):
+        _paused.enter_context(store._lock)
+        store._release()
+
+
+def _resume_after_fork() -> None:
+    _paused.close()
+    _forking.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_close_before_fork,
+        after_in_parent=_resume_after_fork,
+        after_in_child=_resume_after_fork,
+    )
