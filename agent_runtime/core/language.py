@@ -4,52 +4,191 @@ Both are data, in one TOML file a language. A file is checked in full when it is
 `say` cannot fail on a missing message or placeholder in front of a customer.
 """
 
+import math
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import product
 from pathlib import Path
+from string import Formatter
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
-from agent_runtime.core.files import load_toml
+from agent_runtime.core.errors import ConfigError
+from agent_runtime.core.files import load_toml, suggest
 
 SHIPPED = ("en", "zh", "ko")
+MAX_PHRASES = 50_000
+MAX_PATTERN_LENGTH = 400
+
+
+def _choices(pattern: str) -> list[list[str]]:
+    parts = re.split(r"\(([^()]*)\)", pattern)
+    return [part.split("|") if index % 2 else [part] for index, part in enumerate(parts)]
+
+
+def _check_pattern(pattern: str) -> str:
+    if len(pattern) > MAX_PATTERN_LENGTH:
+        raise ValueError(f"longer than {MAX_PATTERN_LENGTH} characters. Split it")
+    choices = _choices(pattern)
+    if any(mark in fixed for (fixed,) in choices[::2] for mark in "(|)"):
+        raise ValueError(f"cannot read {pattern!r}. Write choices as (this|that), never nested")
+    if all(any(not option.strip() for option in options) for options in choices):
+        raise ValueError(f"{pattern!r} can be empty. Give it a word that is always there")
+    return pattern
+
+
+_Patterns = list[Annotated[str, AfterValidator(_check_pattern)]]
+
+
+class _Words(BaseModel):
+    """The roles of words, as en.toml explains them. A phrase with two roles keeps the first."""
+
+    withdraw: _Patterns = []
+    no: _Patterns = []
+    person: _Patterns = []
+    refusal: _Patterns = []
+    hedge: _Patterns = []
+    regret: _Patterns = []
+    term: _Patterns = []
+    also: _Patterns = []
+    aside: _Patterns = []
+    aside_word: _Patterns = []
+    every: _Patterns = []
+    source: _Patterns = []
+    target: _Patterns = []
+    thing: _Patterns = []
+    filler: _Patterns = []
+    courtesy: _Patterns = []
+    okay: _Patterns = []
+    naming: _Patterns = []
+    yes: _Patterns = []
+
+
+class _Actions(BaseModel):
+    book: _Patterns = []
+    cancel: _Patterns = []
+    change: _Patterns = []
+    downgrade: _Patterns = []
+    exchange: _Patterns = []
+    pay: _Patterns = []
+    refund: _Patterns = []
+    send_back: _Patterns = []
+    upgrade: _Patterns = []
+
+
+ACTIONS = tuple(_Actions.model_fields)
+ROLES = tuple(_Words.model_fields)
 
 
 class _File(BaseModel):
     code: str | None = None
     extends: str | None = None
     messages: dict[str, str] = {}
-    words: dict[str, list[str]] = {}
+    words: _Words = _Words()
+    actions: _Actions = _Actions()
+
+    def patterns(self) -> dict[str, list[str]]:
+        return {**dict(self.words), **dict(self.actions)}
 
 
 @dataclass(frozen=True, eq=False)
 class Language:
+    """Get one from `Language.load` or `languages`."""
+
     code: str
     messages: Mapping[str, str] = field(repr=False)
+    patterns: Mapping[str, Sequence[str]] = field(repr=False)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Language":
+        """Read a new language or, if the file says `extends`, changes to a shipped one."""
         file = load_toml(_File, path)
-        return cls(file.code or Path(path).stem, {**_shipped("en").messages, **file.messages})
+        patterns = file.patterns()
+        for key, message in file.messages.items():
+            _check_message(path, key, message)
+        spelled = (math.prod(map(len, _choices(p))) for role in patterns.values() for p in role)
+        if sum(spelled) > MAX_PHRASES:
+            raise ConfigError(f"{path} spells over {MAX_PHRASES:,} phrases. Use fewer choices.")
+        if file.extends is None:
+            if missing := [key for key in _shipped("en").messages if key not in file.messages]:
+                raise ConfigError(
+                    f"{path} lacks these messages: {', '.join(missing)}. Add them, or start "
+                    'the file with extends = "en" to keep the English ones.'
+                )
+            if not (file.words.yes and file.words.no):
+                raise ConfigError(f"{path}: list the words for 'yes' and 'no' under [words].")
+            return cls(file.code or Path(path).stem, file.messages, patterns)
+        if (code := file.extends.lower()) not in SHIPPED:
+            raise ConfigError(f"{path}: cannot extend {code!r}. {suggest(code, SHIPPED)}")
+        base = _shipped(code)
+        return cls(
+            file.code or code,
+            {**base.messages, **file.messages},
+            {role: [*base.patterns[role], *added] for role, added in patterns.items()},
+        )
 
     def say(self, key: str, /, **values: object) -> str:
+        """One of the runtime's messages. Braces in a value stay as they are."""
         return self.messages[key].format_map(values)
+
+    def phrases(self, role: str) -> Iterator[str]:
+        """Every phrase with this role, or for this action, with its choices spelled out."""
+        for pattern in self.patterns[role]:
+            yield from map("".join, product(*_choices(pattern)))
 
 
 Choice = str | os.PathLike[str] | Language
 
 
+def languages(choice: Choice | Sequence[Choice] = "en") -> tuple[Language, ...]:
+    """The chosen languages, then the shipped ones. The first speaks, and all are read."""
+    choices = choice if isinstance(choice, Sequence) and not isinstance(choice, str) else [choice]
+    return tuple(dict.fromkeys(map(_language, [*choices, *SHIPPED])))
+
+
+def _language(choice: Choice) -> Language:
+    if isinstance(choice, Language):
+        return choice
+    if isinstance(choice, str) and choice.lower() in SHIPPED:
+        return _shipped(choice.lower())
+    if isinstance(choice, os.PathLike) or (isinstance(choice, str) and Path(choice).suffix):
+        return Language.load(choice)
+    raise ConfigError(
+        f"There is no language {choice!r}. Use one of {', '.join(SHIPPED)}, "
+        "or the path of a .toml language file."
+    )
+
+
 @cache
 def _shipped(code: str) -> Language:
-    return Language(code, load_toml(_File, Path(__file__).parent / "languages/en.toml").messages)
+    file = load_toml(_File, Path(__file__).with_name("languages") / f"{code}.toml")
+    return Language(code, file.messages, file.patterns())
 
 
-def languages(choice: Choice | Sequence[Choice] = "en") -> tuple[Language, ...]:
-    choices = [choice] if isinstance(choice, str | os.PathLike | Language) else choice
-    chosen = [
-        c if isinstance(c, Language) else _shipped(c) if c in SHIPPED else Language.load(c)
-        for c in choices
-    ]
-    return tuple(dict.fromkeys([*chosen, *map(_shipped, SHIPPED)]))
+def _placeholders(message: str) -> set[str]:
+    return {
+        f"{{{name}{f'!{conversion}' if conversion else ''}{f':{spec}' if spec else ''}}}"
+        for _, name, spec, conversion in Formatter().parse(message)
+        if name is not None
+    }
+
+
+def _check_message(path: str | os.PathLike[str], key: str, message: str) -> None:
+    english = _shipped("en").messages
+    if key not in english:
+        raise ConfigError(f"{path}: unknown message {key!r}. {suggest(key, list(english))}")
+    where = f"{path}: the message {key!r}"
+    if not message.strip():
+        raise ConfigError(f"{where} is empty. Write what the customer should read.")
+    try:
+        found = _placeholders(message)
+    except ValueError:
+        raise ConfigError(f"{where} has a lone brace. Close it, or double it to show it.") from None
+    # One too few is as bad as one too many: a summary without {lines} would hide the plan.
+    if found != (needed := _placeholders(english[key])):
+        has, needs = (", ".join(sorted(names)) or "no placeholder" for names in (found, needed))
+        raise ConfigError(f"{where} has {has}. It must have {needs}.")
