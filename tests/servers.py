@@ -124,7 +124,7 @@ class Postgres(Server):
     def connect(self, url=None):
         import psycopg
 
-        return psycopg.connect(url or self.url(), autocommit=True)
+        return psycopg.connect(url or self.url(), autocommit=True, prepare_threshold=None)
 
     def answers(self):
         import psycopg

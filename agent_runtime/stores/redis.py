@@ -11,6 +11,7 @@ import struct
 from collections.abc import AsyncGenerator, Sequence
 from importlib.resources import files
 from typing import Any
+from urllib.parse import urlsplit
 
 from redis import exceptions
 from redis.asyncio import ConnectionPool
@@ -47,6 +48,7 @@ _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators
 class RedisStore:
     def __init__(self, url: str, timeout: float, *, prefix: str, checked: bool) -> None:
         try:
+            int(urlsplit(url).path.strip("/") or 0)  # redis-py would take a misspelt one for 0.
             # Only a maker of connections. A bare connection never sends a command twice.
             self._pool = ConnectionPool.from_url(
                 url, decode_responses=True, protocol=2, socket_timeout=None, driver_info=None
@@ -54,7 +56,7 @@ class RedisStore:
             self._pool.make_connection()  # type: ignore[no-untyped-call]
         except (ValueError, TypeError, exceptions.RedisError):
             raise ConfigError(
-                "The Redis URL has a bad port or an unknown option. It looks like "
+                "The Redis URL has a bad port, database number or option. It looks like "
                 "redis://user:password@host:6379/0?prefix=agent_runtime."
             ) from None
         self._timeout, self._prefix, self._checked = timeout, f"{prefix}:", checked
