@@ -15,7 +15,13 @@ BEGIN
         SET LOCAL synchronous_commit = on;
     END IF;
     -- One lock a key, also where no record exists yet. Every caller sorts them, so none deadlocks.
-    PERFORM pg_advisory_xact_lock(1634169716, number) FROM unnest(locks) AS number;
+    -- The server has room for a few thousand, so a very large batch locks the whole store instead.
+    IF cardinality(locks) > 256 THEN
+        PERFORM pg_advisory_xact_lock(1634169717, 1);
+    ELSE
+        PERFORM pg_advisory_xact_lock_shared(1634169717, 1);
+        PERFORM pg_advisory_xact_lock(1634169716, number) FROM unnest(locks) AS number;
+    END IF;
 
     <<commits>>
     FOR c IN 0 .. jsonb_array_length(batch) - 1 LOOP

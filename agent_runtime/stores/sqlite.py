@@ -2,7 +2,7 @@
 
 Reads, and the statements of a commit, run on the caller's loop: in WAL mode they take
 microseconds and never wait for a lock. What can wait goes to a thread: opening the file, the
-COMMIT with its fsync, and a whole transaction when someone else holds the write lock.
+COMMIT of a group or on a slow disk, and a whole transaction when someone else holds the lock.
 """
 
 import asyncio
@@ -10,6 +10,7 @@ import contextlib
 import os
 import sqlite3
 import threading
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -28,6 +29,9 @@ from agent_runtime.stores.tables import Statements, formats, journal, parameter,
 from agent_runtime.stores.worker import Worker
 
 Result = TypeVar("Result")
+
+QUICK_SYNC = 0.0005
+"""Seconds. While the disk syncs faster, a lone commit is not worth the trip to a thread."""
 
 
 def _insert(table: sa.Table) -> sqlite.Insert:
@@ -67,7 +71,8 @@ class SQLiteStore:
         self._timeout = timeout
         self._commits: Batches[Commit, bool] = Batches()
         self._worker = Worker()
-        # Held only for work that does not wait. It guards the reader, and the writer while the
+        self._last_sync = QUICK_SYNC
+        # Never held while waiting for the file. It guards the reader, and the writer while the
         # worker is idle; otherwise the writer is the worker's.
         self._lock = threading.Lock()
         self._reader: sqlite3.Connection | None = None
@@ -109,8 +114,9 @@ class SQLiteStore:
         try:
             with self._lock:
                 try:
-                    if self._reader is not None:
-                        return query(self._reader)
+                    # The writer's cache outlasts its commits, and the reader's does not.
+                    if db := self._writer if self._worker.idle else self._reader:
+                        return query(db)
                 except sqlite3.Error as error:
                     # Readers wait only while another process recovers the log after a crash.
                     if not _is_busy(error):
@@ -123,9 +129,11 @@ class SQLiteStore:
     async def _commit_all(self, commits: list[Commit]) -> list[bool]:
         try:
             with self._lock:
-                job = self._begin_here(commits) or partial(
-                    self._patiently, lambda db: _end(db, _begin(db, commits))
-                )
+                job = self._begin_here(commits)
+                if job is None:
+                    job = partial(self._patiently, partial(_transact, commits))
+                elif len(commits) == 1 and self._last_sync < QUICK_SYNC:
+                    return job()
                 # No await comes between BEGIN and this, so a stalled loop never holds the file.
                 answer = self._worker.submit(job)
             return await answer
@@ -140,11 +148,18 @@ class SQLiteStore:
         if self._writer is None or not self._worker.idle or any(c.remove for c in commits):
             return None
         try:
-            return partial(_end, self._writer, _begin(self._writer, commits))
+            return partial(self._timed_end, self._writer, _begin(self._writer, commits))
         except sqlite3.Error as error:
             if _is_busy(error):
                 return None
             raise
+
+    def _timed_end(self, db: sqlite3.Connection, applied: list[bool]) -> list[bool]:
+        started = time.perf_counter()
+        _end(db)
+        if any(applied):
+            self._last_sync = time.perf_counter() - started
+        return applied
 
     def _patiently(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
         """On the worker: open the file if need be, and do `work` as soon as its lock is free."""
@@ -252,9 +267,29 @@ def _begin(db: sqlite3.Connection, commits: list[Commit]) -> list[bool]:
         raise
 
 
-def _end(db: sqlite3.Connection, applied: list[bool]) -> list[bool]:
-    with db:  # Commits, and rolls back if that fails.
-        return applied
+def _end(db: sqlite3.Connection) -> None:
+    try:
+        db.commit()
+    finally:
+        db.rollback()
+
+
+def _transact(commits: list[Commit], db: sqlite3.Connection) -> list[bool]:
+    applied = _begin(db, commits)
+    _end(db)
+    if any(commit.remove for commit in commits):
+        _empty_log(db)
+    return applied
+
+
+def _empty_log(db: sqlite3.Connection) -> None:
+    """Removed text stays in the file and its log until a checkpoint. Readers can put that off."""
+    with contextlib.suppress(sqlite3.Error):  # The commit stands, whatever happens here.
+        db.execute("PRAGMA busy_timeout = 250")
+        try:
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        finally:
+            db.execute("PRAGMA busy_timeout = 0")
 
 
 def _apply(db: sqlite3.Connection, commit: Commit) -> bool:

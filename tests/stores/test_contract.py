@@ -74,6 +74,12 @@ async def test_megabytes_come_back_unchanged(store):
     assert await store.rows("a", 0, 1) == [row(1, body)]
 
 
+async def test_one_commit_can_hold_more_writes_than_a_server_has_locks(store):
+    keys = [str(n) for n in range(30_000)]
+    assert await store.commit(Commit("j", [Write(key, None, "") for key in keys]))
+    assert await store.read(keys[::100]) == [Stored(1, "")] * 300
+
+
 @pytest.mark.parametrize("reverse", [False, True])
 async def test_paging_through_equal_scores_meets_each_record_once(store, reverse):
     keys = [f"{n:03}" for n in range(200)]

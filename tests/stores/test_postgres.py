@@ -40,9 +40,10 @@ async def test_writes_in_opposite_orders_never_deadlock(url, opened):
             writes = [Write(name, version, ""), *(Write(key, None, "") for key in keys)]
             assert await store.commit(Commit(name, writes))
 
-    keys = [str(n) for n in range(100)]
-    await asyncio.gather(write(opened(url), "up", keys), write(opened(url), "down", keys[::-1]))
-    assert await opened(url).read(keys) == [Stored(20, "")] * 100
+    keys = [str(n) for n in range(300)]
+    orders = {"up": keys[:100], "down": keys[99::-1], "very large": keys[::-1]}
+    await asyncio.gather(*(write(opened(url), name, order) for name, order in orders.items()))
+    assert await opened(url).read(keys[:100]) == [Stored(30, "")] * 100
 
 
 async def test_a_disk_that_fills_as_the_transaction_ends_is_no_success(url, admin, opened):

@@ -2,13 +2,15 @@ import asyncio
 import contextlib
 import resource
 import sqlite3
+import threading
+import time
 
 import pytest
 
 from agent_runtime.core.errors import StoreError, StoreUnavailable
 from agent_runtime.stores import sqlite
-from agent_runtime.stores.base import FORMAT, Stored
-from tests.stores.samples import put
+from agent_runtime.stores.base import FORMAT, Commit, Stored, Write
+from tests.stores.samples import put, row
 
 
 @pytest.fixture
@@ -113,3 +115,26 @@ def test_every_query_seeks_in_an_index(outsider):
     for (column, reverse), statement in sqlite.SQL.scans.items():
         seek = f"({column},key){'<' if reverse else '>'}(?,?)"
         assert seek in plan(statement, 5 if column == "score" else 4)
+
+
+@pytest.mark.parametrize("remove", ["payloads", "rows"])
+async def test_removed_text_leaves_the_file_and_its_log(store, path, remove):
+    for version in range(20):
+        text = "Ana's address " * (1 + 40 * version)
+        await store.commit(Commit("b", [Write("b", version, text)], [row(version + 1, text)]))
+    assert await store.commit(Commit("b", [Write("b", 20, "{}")], remove=remove))
+    assert b"address" not in b"".join(file.read_bytes() for file in path.parent.iterdir())
+
+
+async def test_a_slow_disk_is_waited_for_off_the_loop(store, monkeypatch):
+    end, threads = sqlite._end, []
+
+    def slow_end(db):
+        threads.append(threading.current_thread())
+        time.sleep(2 * sqlite.QUICK_SYNC)
+        end(db)
+
+    monkeypatch.setattr(sqlite, "_end", slow_end)
+    for version in range(1, 6):
+        assert await store.commit(put("a", version))
+    assert threading.current_thread() not in threads[1:]
