@@ -5,14 +5,12 @@ repeats the plan. So wording that nobody foresaw costs one more question, and ne
 """
 
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from functools import cached_property, lru_cache
-from itertools import permutations
-from typing import NamedTuple
+from itertools import pairwise, permutations
 
-from agent_runtime.core.language import ACTIONS, ROLES, Language
+from agent_runtime.core.language import ACTIONS, CURRENCIES, PAUSES, Language, Lexicon, Word, tokens
 
 MAX_PLAIN_LENGTH = 100
 MAX_AGREEMENT_LENGTH = 1_000
@@ -31,7 +29,8 @@ class Plain(StrEnum):
 _YES = {"yes", "okay", "naming"}
 _REFUSING = {"no", "withdraw", "refusal"}
 _POLITE = {"courtesy", "pause"}
-_HARMLESS = {"filler", "thing", "source", "target", *_POLITE}
+_UNFINISHED = {"link", "joiner", "source", "target"}
+_HARMLESS = {"filler", "thing", *_UNFINISHED, *_POLITE}
 _DETAILS = {"unknown", "term"}
 # For each meaning: the roles that carry it, and the others that may stand beside them.
 _PLAIN = (
@@ -48,6 +47,10 @@ _RIVALS = (
     {"send_back", "exchange"},
     {"upgrade", "downgrade"},
 )
+_MOVES = {"change", "exchange", "upgrade", "downgrade"}
+_ID = re.compile(r"[a-z]+\d\w*")
+_BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s")
+_ASCII_PAUSES = bytes.maketrans(b",.!;:-~?_", b" " * 9)
 
 
 class Reader:
@@ -88,15 +91,19 @@ class Reader:
         words = self._lexicon.read(text)
         cut = next((i for i, w in enumerate(words) if w.role in ("also", "aside")), len(words))
         answer, aside = words[:cut], words[cut:]
+        if aside and answer and answer[-1].role == "joiner":
+            answer.pop()
         lines = [self._lexicon.read(_BULLET.sub("", line)) for line in summary.splitlines()]
         plan = [line for line in lines if line]
-        # "OK, how long will it take?" is still deciding. "Yes, how long will it take?" is not.
-        needed = _YES - {"okay"} if aside else _YES
+        # "OK, how long will it take?" is still deciding, and "OK, I understand" only listens.
+        goes_on = aside or (_texts(answer, "filler") and not _actions(answer))
+        needed = _YES - {"okay"} if goes_on else _YES
         return (
             any(word.role in needed for word in answer)
             and _all_known(answer, len(plan))
             and _same_actions(answer, plan)
             and _same_details(answer, plan)
+            and _no_choice(answer, plan)
             and _whole_plan(answer, plan)
             and _only_asks(aside, plan)
         )
@@ -107,19 +114,32 @@ class Reader:
         return not roles.isdisjoint({"cancel", *_REFUSING})
 
 
-class _Word(NamedTuple):
-    """A listed phrase or a lone token. The role of a word for an action is that action."""
+class _Lexicon(Lexicon):
+    def __init__(self, languages: Sequence[Language]) -> None:
+        super().__init__(languages)
+        self.answers: dict[str, Plain] = {}
+        roles = {role for _, carriers, others in _PLAIN for role in carriers | others}
+        keys = (key for key, word in self.words.items() if word.role in roles)
+        self._plain_tokens = {"?", *PAUSES}.union(*keys)
+        self._plain_bytes = {token.encode() for token in self._plain_tokens}
 
-    role: str
-    text: str
+    def may_be_plain(self, text: str) -> bool:
+        """A quick look that rules out nearly every ordinary message."""
+        if text.isascii():
+            words = text.encode().lower().translate(_ASCII_PAUSES, b"'`").split()
+            return self._plain_bytes.issuperset(words)
+        return self._plain_tokens.issuperset(tokens(text))
 
 
-_Words = Sequence[_Word]
+_compile = lru_cache(maxsize=16)(_Lexicon)
+_Words = Sequence[Word]
 
 
 def _all_known(answer: _Words, plan_length: int) -> bool:
     allowed = {*_YES, *_HARMLESS, *_DETAILS, *ACTIONS, *(["every"] if plan_length > 1 else [])}
     roles = ["pause", *(word.role for word in answer), "pause"]
+    if next(role for role in reversed(roles) if role != "pause") in _UNFINISHED:
+        return False  # "Yes, and": the rest is still being typed.
     apart = _YES | _POLITE
     return allowed.issuperset(roles) and all(
         # "Correct" is a yes, and "correct the amount" is not.
@@ -129,26 +149,32 @@ def _all_known(answer: _Words, plan_length: int) -> bool:
     )
 
 
+def _texts(words: _Words, *roles: str) -> set[str]:
+    return {word.text for word in words if word.role in roles}
+
+
 def _actions(words: _Words) -> list[str]:
     return [word.role for word in words if word.role in ACTIONS]
 
 
 def _same_actions(answer: _Words, plan: Sequence[_Words]) -> bool:
-    planned = {action for line in plan for action in _actions(line)}
+    shown = {action for line in plan for action in _actions(line)}
     # "Cancel it" calls a plan off, unless cancelling is what the plan is mainly about.
-    if not any(_actions(line)[:1] == ["cancel"] for line in plan):
-        planned.discard("cancel")
+    cancels = any(_actions(line)[:1] == ["cancel"] for line in plan)
+    planned = shown if cancels else shown - {"cancel"}
     said = set(_actions(answer))
-    previous = "pause"
-    for role, _ in answer:
-        if previous == "naming" and role == "thing" and "cancel" in planned:
-            return False  # "Go ahead with the order" may mean: do not cancel it.
+    things = _texts(answer, "thing")
+    if cancels and things and "cancel" not in said:
+        return False  # "Go ahead with the order" may mean: do not cancel it.
+    if len(things) > 1 and things.difference(*(_texts(line, "thing") for line in plan)):
+        return False  # "Refund the order and the ticket"
+    for before, role in pairwise(["pause", *(word.role for word in answer)]):
         if role in ACTIONS and role not in planned:
             # "Go ahead with the return" is the customer's own name for a refund.
-            is_name = previous == "naming" and len(said) == len(plan) == 1
-            if not is_name or any({role, action} in _RIVALS for action in planned):
+            is_name = before == "naming" and len(said) == len(plan) == 1
+            has_rival = role not in shown and any({role, other} in _RIVALS for other in shown)
+            if has_rival or not is_name:
                 return False
-        previous = role
     return True
 
 
@@ -158,7 +184,7 @@ def _details(words: _Words) -> Iterator[tuple[str, str | None]]:
     for role, text in words:
         if role in ("source", "target"):
             side = role
-        elif role == "pause":
+        elif role == "pause" or role in ACTIONS:
             side = None
         elif role in _DETAILS:
             yield text, side
@@ -166,16 +192,16 @@ def _details(words: _Words) -> Iterator[tuple[str, str | None]]:
 
 def _same_details(answer: _Words, plan: Sequence[_Words]) -> bool:
     shown = [detail for line in plan for detail in _details(line)]
-    amounts = {text for text, _ in shown if _is_amount(text)}
-    said = list(_details(answer))
+    amounts = {text for text, _ in shown if text[0] in CURRENCIES}
+    numbers = amounts or {text for text, _ in shown if text.replace(".", "").isdecimal()}
     # "40" repeats "$40".
     bare = {text[1:]: text for text in amounts}
-    said = [(bare.get(text, text), side) for text, side in said]
+    said = [(bare.get(text, text), side) for text, side in _details(answer)]
     # Picking one of several amounts is a change: "Refund $20 of the $40 paid", "yes, $40".
-    if (repeated := amounts.intersection(text for text, _ in said)) and repeated != amounts:
+    if (repeated := numbers.intersection(text for text, _ in said)) and repeated != numbers:
         return False
-    if len(plan) == 1:
-        said = [detail for detail in said if len(amounts) > 1 or detail[0] not in amounts]
+    if len(amounts) == len(plan) == 1:
+        said = [(text, side) for text, side in said if text not in amounts]
     has_sides = any(side for _, side in shown)
     # One pass over the plan, so details in another order do not match: they may be swapped.
     ahead = iter(shown)
@@ -189,6 +215,35 @@ def _same_details(answer: _Words, plan: Sequence[_Words]) -> bool:
     )
 
 
+def _no_choice(answer: _Words, plan: Sequence[_Words]) -> bool:
+    """Whether the reply avoids picking among the details of one line."""
+    said = _texts(answer, *_DETAILS)
+    for line in plan:
+        # "Exchange blue for red", "yes, blue"
+        is_bare = not (_actions(answer) or _texts(answer, "thing", "term", "target"))
+        if is_bare and _MOVES.intersection(_actions(line)) and said & _texts(line, "unknown"):
+            return False
+        # "Return the lamp and the bottle", "yes, the lamp"
+        for items in _lists(line):
+            if len({said.isdisjoint(item) for item in items if item}) > 1:
+                return False
+    return True
+
+
+def _lists(line: _Words) -> Iterator[list[set[str]]]:
+    """Each run of details, divided into items at its commas and at "and"."""
+    items: list[set[str]] = [set()]
+    for role, text in line:
+        if role == "joiner" or text in (",", "、"):
+            items.append(set())
+        elif role in _DETAILS:
+            items[-1].add(text)
+        elif role != "symbol" and (items[-1] or role not in ("link", "thing")):
+            yield items
+            items = [set()]
+    yield items
+
+
 def _whole_plan(answer: _Words, plan: Sequence[_Words]) -> bool:
     """To say more of one line than of another ("yes, A1001") may be to choose between them."""
     said = _mentions(answer)
@@ -197,7 +252,7 @@ def _whole_plan(answer: _Words, plan: Sequence[_Words]) -> bool:
 
 
 def _mentions(words: _Words) -> set[str]:
-    return {*_actions(words), *(w.text for w in words if w.role in _DETAILS or w.role == "thing")}
+    return {*_actions(words), *_texts(words, "thing", *_DETAILS)}
 
 
 def _only_asks(aside: _Words, plan: Sequence[_Words]) -> bool:
@@ -208,91 +263,10 @@ def _only_asks(aside: _Words, plan: Sequence[_Words]) -> bool:
     allowed = {"also", "aside", "aside_word", "question", *_HARMLESS}
     shown = {mention for line in plan for mention in _mentions(line)}
     # "Where is A1002?" is harmless. "Tell me when A1002 is refunded" is not.
-    any_id = not _actions(aside) and not any(word.role == "target" for word in aside)
+    any_id = not _actions(aside) and not _texts(aside, "target")
     return opening == "aside" and all(
         role in allowed
         or (role in ACTIONS and role in shown)
-        or (role in _DETAILS and _ID.fullmatch(text) and (any_id or text in shown))
+        or (role in _DETAILS and (text in shown or (any_id and _ID.fullmatch(text))))
         for role, text in aside
     )
-
-
-# Chinese and Korean are read a character at a time, since spaces do not divide their words.
-_SYLLABLES = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3"
-_CURRENCIES = "$€£¥₩₹"
-_LETTER = rf"[^\W{_SYLLABLES}]"
-_TOKEN = re.compile(rf"[{_CURRENCIES}]?\d+(?:[.,:/-]\d+)*{_LETTER}*|#?{_LETTER}+|\.{{2,}}|\S|\n")
-_NUMBER = re.compile(rf"[{_CURRENCIES}]?(?:\d+|\d{{1,3}}(?:,\d{{3}})+)(?:\.\d\d)?")
-_ID = re.compile(r"[a-z]+\d\w*")
-_BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s")
-_IGNORED = re.compile(r"[\u00ad\u200b-\u200f\u2060\ufe0f\ufeff]|(?<=\w)['‘’ʼ`](?=\w)")
-_PAUSES = frozenset(",.!;:-–—~。、\n")
-_ASCII_PAUSES = bytes.maketrans(b",.!;:-~?", b" " * 8)
-_PIECE = 256
-
-
-def _is_amount(token: str) -> bool:
-    return len(token) > 1 and token[0] in _CURRENCIES
-
-
-def _tokens(text: str) -> list[str]:
-    if not text.isascii():
-        # Normalising takes quadratic time on a long run of accents, so it gets short pieces.
-        pieces = (text[start : start + _PIECE] for start in range(0, len(text), _PIECE))
-        text = "".join(unicodedata.normalize("NFKC", piece) for piece in pieces)
-    return _TOKEN.findall(_IGNORED.sub("", text).casefold().strip())
-
-
-def _unlisted(token: str) -> _Word:
-    if token in _PAUSES:
-        return _Word("pause", token)
-    if token == "?":
-        return _Word("question", token)
-    if _NUMBER.fullmatch(token):
-        return _Word("unknown", token.replace(",", "").removesuffix(".00"))
-    return _Word("unknown" if token[-1].isalnum() else "symbol", token.removeprefix("#"))
-
-
-class _Lexicon:
-    def __init__(self, languages: Sequence[Language]) -> None:
-        self.answers: dict[str, Plain] = {}
-        self._words: dict[tuple[str, ...], _Word] = {}
-        self._beginnings: set[tuple[str, ...]] = set()
-        self._plain_tokens = {"?", *_PAUSES}
-        plain_roles = {role for _, carriers, others in _PLAIN for role in carriers | others}
-        # The first role wins, so a refusal in one language beats a yes in another.
-        for role in (*ROLES[: ROLES.index("term")], *ACTIONS, *ROLES[ROLES.index("term") :]):
-            for phrase in (p for language in languages for p in language.phrases(role)):
-                tokens = tuple(_tokens(phrase))
-                self._words.setdefault(tokens, _Word(role, " ".join(tokens)))
-                self._beginnings.update(tokens[:end] for end in range(1, len(tokens) + 1))
-                if role in plain_roles:
-                    self._plain_tokens.update(tokens)
-        self._plain_bytes = {token.encode() for token in self._plain_tokens if token.isascii()}
-
-    def may_be_plain(self, text: str) -> bool:
-        """A quick look that rules out nearly every ordinary message."""
-        if text.isascii():
-            words = text.encode().lower().translate(_ASCII_PAUSES, b"'`").split()
-            return self._plain_bytes.issuperset(words)
-        return self._plain_tokens.issuperset(_tokens(text))
-
-    def read(self, text: str) -> list[_Word]:
-        """Divide a text into the longest listed phrases, and the tokens between them."""
-        tokens = tuple(_tokens(text))
-        # A mark that opens a message can strike it out or negate it: "~~yes~~", "!yes".
-        words = [_Word("symbol", tokens[0])] if tokens and tokens[0] in _PAUSES else []
-        start = 0
-        while start < len(tokens):
-            word, after = None, start + 1
-            for end in range(start + 1, len(tokens) + 1):
-                if (phrase := tokens[start:end]) not in self._beginnings:
-                    break
-                if phrase in self._words:
-                    word, after = self._words[phrase], end
-            words.append(word or _unlisted(tokens[start]))
-            start = after
-        return words
-
-
-_compile = lru_cache(maxsize=16)(_Lexicon)

@@ -7,13 +7,14 @@ Both are data, in one TOML file a language. A file is checked in full when it is
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import product
 from pathlib import Path
 from string import Formatter
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, BaseModel
 
@@ -60,6 +61,8 @@ class _Words(BaseModel):
     every: _Patterns = []
     source: _Patterns = []
     target: _Patterns = []
+    joiner: _Patterns = []
+    link: _Patterns = []
     thing: _Patterns = []
     filler: _Patterns = []
     courtesy: _Patterns = []
@@ -81,7 +84,6 @@ class _Actions(BaseModel):
 
 
 ACTIONS = tuple(_Actions.model_fields)
-ROLES = tuple(_Words.model_fields)
 
 
 class _File(BaseModel):
@@ -192,3 +194,69 @@ def _check_message(path: str | os.PathLike[str], key: str, message: str) -> None
     if found != (needed := _placeholders(english[key])):
         has, needs = (", ".join(sorted(names)) or "no placeholder" for names in (found, needed))
         raise ConfigError(f"{where} has {has}. It must have {needs}.")
+
+
+# Chinese and Korean are read a character at a time, since spaces do not divide their words.
+_SYLLABLES = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3"
+CURRENCIES = "$€£¥₩₹"
+_LETTER = rf"[^\W{_SYLLABLES}]"
+_TOKEN = re.compile(rf"[{CURRENCIES}]?\d+(?:[.,:/-]\d+)*{_LETTER}*|#?{_LETTER}+|\.{{2,}}|\S|\n")
+_NUMBER = re.compile(rf"[{CURRENCIES}]?(?:\d+|\d{{1,3}}(?:,\d{{3}})+)(?:\.\d\d)?")
+_IGNORED = re.compile(r"[\u00ad\u200b-\u200f\u2060\ufe0f\ufeff]|(?<=\w)['‘’ʼ`](?=\w)")
+PAUSES = frozenset(",.!;:-–—~。、\n")
+_PIECE = 256
+
+
+class Word(NamedTuple):
+    """A listed phrase or a lone token. The role of a word for an action is that action."""
+
+    role: str
+    text: str
+
+
+def tokens(text: str) -> list[str]:
+    """Words, numbers and marks, with letter case, width and invisible characters evened out."""
+    if not text.isascii():
+        # Normalising takes quadratic time on a long run of accents, so it gets short pieces.
+        pieces = (text[start : start + _PIECE] for start in range(0, len(text), _PIECE))
+        text = "".join(unicodedata.normalize("NFKC", piece) for piece in pieces)
+    return _TOKEN.findall(_IGNORED.sub("", text).casefold().replace("_", " ").strip())
+
+
+def _unlisted(token: str) -> Word:
+    if token in PAUSES:
+        return Word("pause", token)
+    if token == "?":
+        return Word("question", token)
+    if _NUMBER.fullmatch(token):
+        return Word("unknown", token.replace(",", "").removesuffix(".00"))
+    return Word("unknown" if token[-1].isalnum() else "symbol", token.removeprefix("#"))
+
+
+class Lexicon:
+    """The words of several languages together."""
+
+    def __init__(self, languages: Sequence[Language]) -> None:
+        self.words: dict[tuple[str, ...], Word] = {}
+        # The first role wins, so a refusal in one language beats a yes in another.
+        for role in (*_Words.model_fields, *ACTIONS):
+            for phrase in (p for language in languages for p in language.phrases(role)):
+                self.words.setdefault(key := tuple(tokens(phrase)), Word(role, " ".join(key)))
+        self._beginnings = {key[: end + 1] for key in self.words for end in range(len(key))}
+
+    def read(self, text: str) -> list[Word]:
+        """Divide a text into the longest listed phrases, and the tokens between them."""
+        found = tuple(tokens(text))
+        # A mark that opens a message can strike it out or negate it: "~~yes~~", "!yes".
+        words = [Word("symbol", found[0])] if found and found[0] in PAUSES else []
+        start = 0
+        while start < len(found):
+            word, after = None, start + 1
+            for end in range(start + 1, len(found) + 1):
+                if (phrase := found[start:end]) not in self._beginnings:
+                    break
+                if phrase in self.words:
+                    word, after = self.words[phrase], end
+            words.append(word or _unlisted(found[start]))
+            start = after
+        return words
