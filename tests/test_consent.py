@@ -28,8 +28,8 @@ PLAIN = {
     Plain.YES: """
         yes | Yes, please. | yes go ahead | OK | ok, thanks! | Sure | Sounds good. | confirm
         Let’s do it | lets do it | ＹＥＳ！ | y\u200bes | \ufeffyes | yes 👍 | Yes, no problem
-        好的 | 是 | 好的，谢谢！ | 确认 | 没问题 | 確認 | 네 | 네~ | 예, 진행해 주세요 | 네진행해주세요
-        \u1102\u1166 | ok 好的
+        好的 | 是 | 好的，谢谢！ | 确认 | 没问题 | 確認 | 네 | 네~ | 예, 진행해 주세요
+        네진행해주세요 | \u1102\u1166 | ok 好的
     """,
     Plain.NO: """
         no | No, thanks. | Nope | don't | Please do not proceed | sorry, no | absolutely not
@@ -44,12 +44,13 @@ PLAIN = {
         人工 | 转人工 | 상담원 | 상담원 연결해 주세요
     """,
     None: """
-        yes? | ok?! | 네? | 好的？ | thanks | please | 谢谢 | 감사합니다 | 👍 | yes 👎 | yes ❌ | ok 🙄
-        yes... | yes… | yes :( | ~~yes~~ | !yes | "yes" | y̶e̶s̶ | \u202eyes | yes no | no, go ahead
+        yes? | ok?! | 네? | 好的？ | thanks | please | 谢谢 | 감사합니다 | 👍 | yes 👎 | yes ❌
+        ok 🙄 | yes... | yes… | yes :( | ~~yes~~ | !yes | "yes" | y̶e̶s̶ | \u202eyes | yes no
+        no, go ahead
         cancel | cancel it | 取消 | 취소 | yes, cancel it | yesterday | yes 20 | yeah right | no?
         that's ok | no problem | no worries | please confirm | go ahead and | sorry, yes | fine
-        好不好 | 是吗 | 是吧 | 好了 | 对了 | 对不起 | 괜찮아요 | 네 아니요 | 예약 | yes, a human please
-        Refund A1001, it arrived broken | . | yes, never mind
+        好不好 | 是吗 | 是吧 | 好了 | 对了 | 对不起 | 괜찮아요 | 네 아니요 | 예약
+        yes, a human please | Refund A1001, it arrived broken | . | yes, never mind
     """,
 }
 
@@ -66,13 +67,15 @@ AGREES = {
     REFUND: """
         Yes, please proceed with the refund. Thank you! | Yes, refund A1001 for $40 | yes, 40
         Everything looks good to me. Please go ahead. | OK, refund it | Yes, that's all.
+        Yes I do | Yes, I want the refund
         Yes, go ahead with the return. | I’d like to proceed. | Yes, refund order #a1001
         Yes. Also, where is my other order? | Yes. Also, where is order A1002?
         Yes please. When will I get the refund? | Go ahead, and let me know once it's done.
         好的，请帮我退款，谢谢 | 确认退款 | 是的，请退款。大概多久能到账？
         네, 환불해 주세요 | 네, 환불 진행해 주세요. 감사합니다 | 네. 환불은 언제 되나요?
     """,
-    CANCEL: "Yes, cancel it | Yes, please cancel order A1001. | 好的，取消订单吧 | 네, 취소해 주세요",
+    CANCEL: "Yes, cancel it | Yes, cancel the order (A1001) | 好的，取消订单吧 | 네, 취소해 주세요",
+    "Add 3 checked bags": "Yes, please proceed with adding 3 checked bags.",
     TWO: "Yes, both | Yes, go ahead with the refunds | Yes, refund A1001 and A1002",
     MIXED: "Yes, please proceed | Yes, cancel order A1001 and refund order A1002",
     MOVE: "Yes, change it to business | Yes, from economy to business",
@@ -88,11 +91,13 @@ DOES_NOT_AGREE = {
         ok I'll think about it | did I say yes | yes, make it twenty | Yes. No, no lo hagas.
         ok, mejor cancélalo | yes, but only $20 | yes, $20 | yes, $400 | yes, €40 | yes, 40%
         yes, 4.00 | yes, A1002 | Yes, and also refund A1002 | yes if it's free | yes, in cash
-        Yes, as store credit | yes, refund everything | yes, both | yes, for now | yes, and | yes, to my
+        Yes, as store credit | yes, refund everything | yes, both | yes, for now
+        yes, and | yes, to my | yes (not really) | yes (?) | Yes, I do not | OK, I do
         Yes, cancel it | ok cancel | Yes, go ahead and cancel that | OK, cancel the refund
         Yes, go ahead with the exchange | Yes, proceed with the cancellation of the refund
-        Yes, refund the order and the ticket | yes, refund it again | Yes, to me | yes, details please
-        is that a yes | are you sure | that is correct? | correct the amount | I want to confirm
+        Yes, refund the order and the ticket | yes, refund it again | Yes, to me
+        yes, details please | is that a yes | are you sure | that is correct? | correct the amount
+        I want to confirm | Yes, I want the exchange
         Please confirm the refund | OK, I understand | ok, that's all | Refund it | thanks | yes...
         OK, how long will it take? | Yes, do I have to? | Yes. Also, send it to my brother.
         Yes. Also the order. | Yes. Let me know when A1002 is refunded. | Yes? Where is my order?
@@ -102,7 +107,8 @@ DOES_NOT_AGREE = {
         好的，但是只退一半 | 好的，退到另一张卡 | 好的，明天再退 | 可以退款吗 | 好的，我考虑一下
         好的，退款 20 | 好的，取消吧 | 是的吧 | 好的，换货 | 好的，我要这个商品 | 好的，多久能到账？
         네, 하지만 절반만요 | 네, 다른 카드로 해 주세요 | 네, 내일 해 주세요 | 네, 생각해 볼게요
-        네, 환불 안 해 주세요 | 네, 취소해 주세요 | 네, 교환해 주세요 | 환불되나요? | 네, 2만원 환불해 주세요
+        네, 환불 안 해 주세요 | 네, 취소해 주세요 | 네, 교환해 주세요
+        환불되나요? | 네, 2만원 환불해 주세요
     """,
     CANCEL: """
         cancel it | Yes, cancel my request | Yes, proceed with the order | Yes, keep it
@@ -162,7 +168,7 @@ def test_no_yes_survives_a_refusal_or_hedge_in_any_language(yes, objection, firs
 
 
 @seeded
-@given(phrases("yes"), st.from_regex(r"[a-zа-я]{2,8}q", fullmatch=True))
+@given(phrases("yes"), st.text("aeinostжя", min_size=1, max_size=8).map("q{}".format))
 def test_a_word_that_nobody_listed_blocks_consent(yes, word):
     assert reader.agrees(yes, REFUND)
     assert not reader.agrees(f"{yes} {word}", REFUND)
@@ -187,7 +193,7 @@ def test_any_text_gets_an_answer_and_the_three_readings_never_clash(text, summar
         assert not agrees
 
 
-@pytest.mark.parametrize("unit", ["yes ", "\u0301\u0316", "1,", "好", "thank you for ", "'"])
+@pytest.mark.parametrize("unit", ["yes ", "\u0301\u0316", "1,", "好", "thank you for ", "(a"])
 def test_the_longest_message_is_never_consent_and_is_read_to_its_end(unit, monkeypatch):
     lengths, normalize = [0], language.unicodedata.normalize
 

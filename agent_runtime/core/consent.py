@@ -10,7 +10,16 @@ from enum import StrEnum
 from functools import cached_property, lru_cache
 from itertools import pairwise, permutations
 
-from agent_runtime.core.language import ACTIONS, CURRENCIES, PAUSES, Language, Lexicon, Word, tokens
+from agent_runtime.core.language import (
+    ACTIONS,
+    CURRENCIES,
+    PAUSES,
+    SYLLABLES,
+    Language,
+    Lexicon,
+    Word,
+    tokens,
+)
 
 MAX_PLAIN_LENGTH = 100
 MAX_AGREEMENT_LENGTH = 1_000
@@ -122,13 +131,15 @@ class _Lexicon(Lexicon):
         keys = (key for key, word in self.words.items() if word.role in roles)
         self._plain_tokens = {"?", *PAUSES}.union(*keys)
         self._plain_bytes = {token.encode() for token in self._plain_tokens}
+        letters = re.escape("".join(token for token in self._plain_tokens if len(token) == 1))
+        self._other_syllable = re.compile(f"[{SYLLABLES}](?<![{letters}])")
 
     def may_be_plain(self, text: str) -> bool:
         """A quick look that rules out nearly every ordinary message."""
-        if text.isascii():
-            words = text.encode().lower().translate(_ASCII_PAUSES, b"'`").split()
+        if (straight := text.replace("’", "'")).isascii():
+            words = straight.encode().lower().translate(_ASCII_PAUSES, b"'`").split()
             return self._plain_bytes.issuperset(words)
-        return self._plain_tokens.issuperset(tokens(text))
+        return not self._other_syllable.search(text) and self._plain_tokens.issuperset(tokens(text))
 
 
 _compile = lru_cache(maxsize=16)(_Lexicon)

@@ -197,13 +197,14 @@ def _check_message(path: str | os.PathLike[str], key: str, message: str) -> None
 
 
 # Chinese and Korean are read a character at a time, since spaces do not divide their words.
-_SYLLABLES = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3"
+SYLLABLES = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3"
 CURRENCIES = "$€£¥₩₹"
-_LETTER = rf"[^\W{_SYLLABLES}]"
+_LETTER = rf"[^\W{SYLLABLES}]"
 _TOKEN = re.compile(rf"[{CURRENCIES}]?\d+(?:[.,:/-]\d+)*{_LETTER}*|#?{_LETTER}+|\.{{2,}}|\S|\n")
 _NUMBER = re.compile(rf"[{CURRENCIES}]?(?:\d+|\d{{1,3}}(?:,\d{{3}})+)(?:\.\d\d)?")
 _IGNORED = re.compile(r"[\u00ad\u200b-\u200f\u2060\ufe0f\ufeff]|(?<=\w)['‘’ʼ`](?=\w)")
 PAUSES = frozenset(",.!;:-–—~。、\n")
+_BRACKETED = re.compile(r"\((\w[^()]*)(?<=\w)\)")
 _PIECE = 256
 
 
@@ -220,7 +221,8 @@ def tokens(text: str) -> list[str]:
         # Normalising takes quadratic time on a long run of accents, so it gets short pieces.
         pieces = (text[start : start + _PIECE] for start in range(0, len(text), _PIECE))
         text = "".join(unicodedata.normalize("NFKC", piece) for piece in pieces)
-    return _TOKEN.findall(_IGNORED.sub("", text).casefold().replace("_", " ").strip())
+    text = _BRACKETED.sub(r" \1 ", _IGNORED.sub("", text))
+    return _TOKEN.findall(text.casefold().replace("_", " ").strip())
 
 
 def _unlisted(token: str) -> Word:
@@ -230,6 +232,9 @@ def _unlisted(token: str) -> Word:
         return Word("question", token)
     if _NUMBER.fullmatch(token):
         return Word("unknown", token.replace(",", "").removesuffix(".00"))
+    if token.isalpha() and len(token) > 4:
+        # "Adding" repeats "add", and "closing" repeats "close".
+        token = token.removesuffix("ing").removesuffix("e")
     return Word("unknown" if token[-1].isalnum() else "symbol", token.removeprefix("#"))
 
 
