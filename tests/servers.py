@@ -195,7 +195,8 @@ def installed(kind, *settings, **options):
 @pytest.fixture(scope="session")
 def postgres():
     # Stores that tests leave open keep their connections until they are collected.
-    with installed(Postgres, "max_connections=300") as server:
+    # The table of locks grows with both settings, and is kept at its usual size.
+    with installed(Postgres, "max_connections=300", "max_locks_per_transaction=22") as server:
         yield server
 
 

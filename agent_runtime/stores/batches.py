@@ -13,7 +13,7 @@ from agent_runtime.core.errors import StoreError, StoreUnavailable
 
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")
-Send = Callable[[list[Request]], Awaitable[Sequence[Answer | StoreError]]]
+Send = Callable[[list[Request]], Awaitable[Sequence[Answer]]]
 
 LARGEST = 64
 
@@ -86,11 +86,9 @@ class Batches(Generic[Request, Answer]):
             for call in batch:
                 await self._answer(send, [call])
             return
-        for call, answer in zip(batch, answers, strict=True):
-            if isinstance(answer, StoreError):
-                _fail([call], answer)
-            elif not call[1].done():
-                call[1].set_result(answer)
+        for (_, caller), answer in zip(batch, answers, strict=True):
+            if not caller.done():
+                caller.set_result(answer)
 
 
 def _fail(calls: list[tuple[Request, asyncio.Future[Answer]]], error: Exception) -> None:

@@ -1,7 +1,11 @@
-"""The check of the stored format, which every durable store makes when it connects."""
+"""How durable stores encode a batch, and the check of the stored format as they connect."""
+
+import json
 
 from agent_runtime.core.errors import StoreError
 from agent_runtime.stores.base import FORMAT
+
+to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 
 def check_format(found: object) -> None:

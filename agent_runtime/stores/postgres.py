@@ -5,7 +5,6 @@ travel on a second connection, so they never queue behind it.
 """
 
 import asyncio
-import json
 import os
 import weakref
 from collections import defaultdict
@@ -23,7 +22,7 @@ from sqlalchemy.dialects.postgresql.psycopg import dialect
 from agent_runtime.core.errors import ConfigError, StoreError, StoreUnavailable
 from agent_runtime.stores.base import Commit, Listed, Row, Stored
 from agent_runtime.stores.batches import Batches
-from agent_runtime.stores.formats import check_format
+from agent_runtime.stores.formats import check_format, to_json
 from agent_runtime.stores.pipeline import Pipeline, Query
 from agent_runtime.stores.tables import Statements, formats, parameter, places, records
 
@@ -48,8 +47,6 @@ SESSION = """
 """
 # By SQLSTATE: connection, rollback, resources, object state, shutdown, I/O, read-only standby.
 PASSING = ("08", "40", "53", "55", "57", "58", "25006")
-
-_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 
 class PostgresStore:
@@ -112,7 +109,7 @@ class PostgresStore:
             (journal, remove, [(w.key, w.expect, *places(w.lists), w.body) for w in writes], rows)
             for journal, writes, rows, remove in commits
         ]
-        values = (f"{{{str(locks)[1:-1]}}}".encode(), _to_json(batch).encode())
+        values = (f"{{{str(locks)[1:-1]}}}".encode(), to_json(batch).encode())
         [result] = await self._run([(COMMIT, values)])
         return [answer == ord("t") for answer in result.get_value(0, 0) or b""]
 
@@ -158,7 +155,7 @@ class PostgresStore:
             )
         # An error's detail and context can quote a record, so only its first line is shown.
         reason = error.diag.message_primary or str(error).partition("\n")[0]
-        # "Refused" promises that nothing was applied, which only a plain ERROR proves.
+        # A refusal says that nothing was applied, which only a plain ERROR proves.
         if error.diag.severity_nonlocalized != "ERROR" or str(error.sqlstate).startswith(PASSING):
             return StoreUnavailable(f"PostgreSQL is unavailable: {reason}. Check it and the URL.")
         return StoreError(f"PostgreSQL refused a request: {reason}.")

@@ -1,4 +1,4 @@
-"""A store in Redis 7 or later: one Lua script a commit (commit.lua), one round trip a batch.
+"""A store in Redis 7 or later: each batch of calls is one Lua script (commit.lua, read.lua).
 
 Fields are joined by NUL, which no text holds. A list is a sorted set whose members all score 0
 and start with the real score in a form that sorts as text. So Redis can seek to a (score, key)
@@ -6,11 +6,14 @@ among a million equal scores.
 """
 
 import asyncio
+import contextlib
 import json
+import re
 import struct
 from collections.abc import AsyncGenerator, Sequence
 from importlib.resources import files
-from typing import Any
+from math import inf, nextafter
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from redis import exceptions
@@ -20,19 +23,13 @@ from redis.asyncio.connection import AbstractConnection
 from agent_runtime.core.errors import ConfigError, StoreError, StoreUnavailable
 from agent_runtime.stores.base import FORMAT, Commit, Listed, Row, Stored, Write
 from agent_runtime.stores.batches import Batches
-from agent_runtime.stores.formats import check_format
+from agent_runtime.stores.formats import check_format, to_json
 from agent_runtime.stores.lists import own_list
 
-Command = tuple[str | bytes | int, ...]
 Keeper = AsyncGenerator[AbstractConnection, None]
 
 COMMIT = files("agent_runtime.stores").joinpath("commit.lua").read_bytes()
-SCAN = b"""#!lua flags=no-writes,no-cluster
-local found = redis.call('ZRANGE', unpack(ARGV, 2))
-for n, member in ipairs(found) do
-  found[n] = member .. '\\0' .. redis.call('GET', ARGV[1] .. string.sub(member, 17))
-end
-return found"""
+READ = files("agent_runtime.stores").joinpath("read.lua").read_bytes()
 DURABLE = {
     "appendonly": "yes",
     "appendfsync": "always",
@@ -42,7 +39,11 @@ DURABLE = {
 WAIVER = "or accept that a lost record can repeat a payment: add ?durability=unchecked to the URL"
 _SIGN, _ALL = 1 << 63, (1 << 64) - 1
 
-_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+
+class Idle(NamedTuple):
+    connection: AbstractConnection
+    keeper: Keeper
+    since: float
 
 
 class RedisStore:
@@ -60,18 +61,17 @@ class RedisStore:
                 "redis://user:password@host:6379/0?prefix=agent_runtime."
             ) from None
         self._timeout, self._prefix, self._checked = timeout, f"{prefix}:", checked
-        self._commands: Batches[Command, Any] = Batches()
-        self._idle: dict[asyncio.AbstractEventLoop, tuple[AbstractConnection, Keeper]] = {}
+        # Apart, so that Python works on the answers to one while Redis works on the other.
+        self._reads: Batches[object, Any] = Batches()
+        self._commits: Batches[object, Any] = Batches()
+        self._idle: dict[asyncio.AbstractEventLoop, list[Idle]] = {}
 
     async def read(self, keys: Sequence[str]) -> list[Stored | None]:
-        if not keys:
-            return []
-        found = await self._ask("MGET", *(f"{self._prefix}record:{key}" for key in keys))
+        found = await self._reads.ask(self._read_all, ("read", list(keys)))
         return [record and _stored(*record.split("\0")) for record in found]
 
     async def rows(self, journal: str, after: int, limit: int) -> list[Row]:
-        name = f"{self._prefix}journal:{journal}"
-        found = await self._ask("ZRANGEBYSCORE", name, f"({after}", "+inf", "LIMIT", 0, limit)
+        found = await self._reads.ask(self._read_all, ("rows", journal, f"({after}", str(limit)))
         return [_row(*member.split("\0")) for member in found]
 
     async def scan(
@@ -83,84 +83,93 @@ class RedisStore:
         until: float | None = None,
         reverse: bool = False,
     ) -> list[Listed]:
-        start, stop = (b"+", b"-") if reverse else (b"-", b"+")
+        start, stop = ("+", "-") if reverse else ("-", "+")
         if after is not None:
-            start = f"({_sortable(after[0])}{after[1]}".encode()
+            start = f"({_sortable(after[0])}{after[1]}"
         if until is not None:
-            # No UTF-8 text holds the byte FF, so it sorts after every key.
-            stop = f"[{_sortable(until)}".encode() + (b"" if reverse else b"\xff")
-        order = ("BYLEX", "REV") if reverse else ("BYLEX",)
-        names = (f"{self._prefix}record:", f"{self._prefix}list:{name}")
-        found = await self._ask("EVAL", SCAN, 0, *names, start, stop, *order, "LIMIT", 0, limit)
+            stop = f"[{_sortable(until)}" if reverse else f"({_sortable(nextafter(until, inf))}"
+        span = [start, stop, "BYLEX", "LIMIT", "0", str(limit), *(["REV"] if reverse else [])]
+        found = await self._reads.ask(self._read_all, ("scan", name, span))
         return [_listed(*entry.split("\0")) for entry in found]
 
     async def commit(self, commit: Commit) -> bool:
         journal, writes, rows, remove = commit
-        data = _to_json([journal, remove, list(map(_write, writes)), list(map(_member, rows))])
-        return bool(await self._ask("EVAL", COMMIT, 0, self._prefix, data))
+        request = journal, remove, list(map(_write, writes)), list(map(_member, rows))
+        answer: bool | str = await self._commits.ask(self._commit_all, request)
+        if isinstance(answer, str):
+            raise StoreError(f"Redis refused a commit: {answer}.")
+        return answer
 
     async def close(self) -> None:
-        own = self._idle.pop(asyncio.get_running_loop(), None)
+        own = self._idle.pop(asyncio.get_running_loop(), [])
         self._idle.clear()  # Other loops close theirs when the keepers are dropped.
-        if own:
-            await own[1].aclose()
+        for idle in own:
+            await idle.keeper.aclose()
 
-    def _ask(self, *command: str | bytes | int) -> asyncio.Future[Any]:
-        return self._commands.ask(self._run, command)
+    async def _read_all(self, queries: list[object]) -> list[Any]:
+        return await self._run(READ, queries)
 
-    async def _run(self, commands: list[Command]) -> list[Any]:
+    async def _commit_all(self, commits: list[object]) -> list[Any]:
+        return await self._run(COMMIT, commits)
+
+    async def _run(self, script: bytes, batch: list[object]) -> list[Any]:
+        # JSON both ways: redis-py takes longer over each field than Redis over a whole call.
+        data = to_json(batch).encode()
         loop = asyncio.get_running_loop()
-        idle = self._idle.pop(loop, None)
-        connection, keeper = idle or await self._new_connection()
+        idle = self._idle.get(loop)
+        connection, keeper, since = idle.pop() if idle else await self._new_connection()
         try:
             async with asyncio.timeout(self._timeout):
-                if not await _is_open(connection):
+                just_answered = loop.time() - since < 0.001
+                if not (just_answered or await _is_open(connection)):
                     await connection.disconnect(nowait=True)
                     await self._connect(connection)
-                answers = await _exchange(connection, commands)
+                answer = await _call(connection, "EVAL", script, 0, self._prefix, data)
         except BaseException as error:
-            await keeper.aclose()
-            if isinstance(error, TimeoutError):
-                raise StoreUnavailable(
-                    f"Redis gave no answer in {self._timeout:g} seconds. Check the server."
-                ) from None
-            if isinstance(error, exceptions.RedisError | OSError):
-                raise _unavailable(error) from None
-            raise
-        if any(isinstance(answer, StoreUnavailable) for answer in answers):
             await keeper.aclose()  # After a failover, the name may lead to another server.
-        else:
-            self._idle[loop] = connection, keeper
-        return answers
+            if isinstance(error, exceptions.RedisError | OSError):
+                raise self._explain(error) from None
+            raise
+        self._idle.setdefault(loop, []).append(Idle(connection, keeper, loop.time()))
+        return list(json.loads(answer))
 
-    async def _new_connection(self) -> tuple[AbstractConnection, Keeper]:
+    async def _new_connection(self) -> Idle:
         for loop in list(self._idle):
             if loop.is_closed():
                 self._idle.pop(loop, None)
         keeper = _keep(self._pool.make_connection())  # type: ignore[no-untyped-call]
-        return await anext(keeper), keeper
+        return Idle(await anext(keeper), keeper, -inf)
 
     async def _connect(self, connection: AbstractConnection) -> None:
         await connection.connect()  # type: ignore[no-untyped-call]
-        name = f"{self._prefix}format"
-        script = b"#!lua flags=no-writes,no-cluster\nreturn 1"
-        checks: list[Command] = [("GET", name), ("INFO", "replication"), ("EVAL", script, 0)]
         if self._checked:
-            checks.append(("CONFIG", "GET", *DURABLE))
-        found, replication, scripts, *settings = await _exchange(connection, checks)
-        if isinstance(found, StoreError):
-            raise found
-        if isinstance(scripts, StoreError):
-            raise type(scripts)(f"{scripts} The store needs Redis 7, with scripts and no cluster.")
-        if "role:slave" in str(replication):
+            await _check_durability(connection)
+        server = ""
+        with contextlib.suppress(exceptions.ResponseError):  # Some hosts allow no INFO.
+            server = await _call(connection, "INFO")
+        if "role:slave" in server:
             raise StoreUnavailable("This Redis is a replica, which may lag. Use the primary.")
-        if self._checked:
-            _check_durability(*settings)
+        if re.search(r"redis_version:[1-6]\.|cluster_enabled:1", server):
+            raise StoreError("The store needs Redis 7 or later, without Cluster.")
+        name = f"{self._prefix}format"
+        found = await _call(connection, "GET", name)
         if found is None:
-            # Where memory is short this fails, as every commit will; reads still work.
-            await _exchange(connection, [("SET", name, FORMAT, "NX")])
+            await _call(connection, "SET", name, FORMAT, "NX")
         else:
             check_format(found)
+
+    def _explain(self, error: Exception) -> StoreError:
+        if isinstance(error, TimeoutError):
+            return StoreUnavailable(
+                f"Redis gave no answer in {self._timeout:g} seconds. Check the server."
+            )
+        # For a command that it does not know, Redis quotes the arguments.
+        reason = str(error).partition(", with args")[0].rstrip(".")
+        passing = isinstance(error, exceptions.OutOfMemoryError | exceptions.ReadOnlyError)
+        passing |= reason.startswith(("BUSY", "MISCONF", "NOREPLICAS"))
+        if isinstance(error, exceptions.ResponseError) and not passing:
+            return StoreError(f"Redis refused a request: {reason}.")
+        return StoreUnavailable(f"Redis is unavailable: {reason}. Check it and the URL.")
 
 
 async def _keep(connection: AbstractConnection) -> Keeper:
@@ -179,32 +188,18 @@ async def _is_open(connection: AbstractConnection) -> bool:
         return False
 
 
-async def _exchange(connection: AbstractConnection, commands: list[Command]) -> list[Any]:
-    await connection.send_packed_command(connection.pack_commands(commands), check_health=False)
-    answers = []
-    for _ in commands:
-        try:
-            answers.append(await connection.read_response())
-        except exceptions.ResponseError as error:
-            passing = isinstance(error, exceptions.OutOfMemoryError | exceptions.ReadOnlyError)
-            if passing or str(error).startswith(("BUSY", "MISCONF", "NOREPLICAS")):
-                answers.append(_unavailable(error))
-            else:
-                # For a command that it does not know, Redis quotes the arguments.
-                reason = str(error).partition(", with args")[0]
-                answers.append(StoreError(f"Redis refused a request: {reason}."))
-    return answers
+async def _call(connection: AbstractConnection, *command: str | bytes | int) -> Any:
+    await connection.send_command(*command, check_health=False)
+    return await connection.read_response()
 
 
-def _unavailable(error: Exception) -> StoreUnavailable:
-    return StoreUnavailable(
-        f"Redis is unavailable: {str(error).rstrip('.')}. Check it and the URL."
-    )
-
-
-def _check_durability(answer: list[str] | StoreError) -> None:
-    if isinstance(answer, StoreError):
-        raise StoreError(f"Redis's durability cannot be checked. Allow CONFIG GET, {WAIVER}.")
+async def _check_durability(connection: AbstractConnection) -> None:
+    try:
+        answer = await _call(connection, "CONFIG", "GET", *DURABLE)
+    except exceptions.ResponseError:
+        raise StoreError(
+            f"Redis's durability cannot be checked. Allow CONFIG GET on Redis 7 or later, {WAIVER}."
+        ) from None
     found = dict(zip(answer[::2], answer[1::2], strict=True))
     wrong = [f"`{name} {value}`" for name, value in DURABLE.items() if found.get(name) != value]
     if wrong:
@@ -227,7 +222,7 @@ def _write(write: Write) -> tuple[str, int | None, str, str | None]:
     if body is None or not lists:
         return key, expect, "{}", body
     own_list(lists)
-    return key, expect, _to_json({name: _sortable(score) for name, score in lists.items()}), body
+    return key, expect, to_json({name: _sortable(score) for name, score in lists.items()}), body
 
 
 def _stored(version: str, _places: str, body: str) -> Stored:

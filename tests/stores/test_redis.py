@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from agent_runtime.core.errors import StoreError, StoreUnavailable
@@ -80,3 +82,24 @@ async def test_passwords_and_database_numbers_work_and_every_key_has_the_prefix(
         assert await opened(url).read(["a"]) == [None]
         with pytest.raises(StoreUnavailable, match="password"):
             await opened(url.replace("word", "")).read(["a"])
+
+
+async def test_a_key_of_another_program_fails_only_the_call_that_meets_it(redis_server, opened):
+    url = redis_server.fresh_url()
+    with redis_server.connect() as admin:
+        admin.lpush(f"{url.partition('prefix=')[2]}:record:b", "theirs")
+    store = opened(url)
+    calls = [store.commit(put(key)) for key in "abc"] + [store.read([key]) for key in "bd"]
+    a, b, c, read_b, read_d = await asyncio.gather(*calls, return_exceptions=True)
+    assert (a, c, read_d) == (True, True, [None])
+    assert [type(b), type(read_b)] == [StoreError, StoreError]
+    assert "WRONGTYPE" in str(b)
+
+
+async def test_a_replica_is_refused(opened):
+    with (
+        installed(Redis) as primary,
+        Redis(f"replicaof 127.0.0.1 {primary.port}") as replica,
+        pytest.raises(StoreUnavailable, match="replica"),
+    ):
+        await opened(replica.fresh_url()).read(["a"])
