@@ -97,7 +97,7 @@ DOES_NOT_AGREE = {
         Yes, go ahead with the exchange | Yes, proceed with the cancellation of the refund
         Yes, refund the order and the ticket | yes, refund it again | Yes, to me
         yes, details please | is that a yes | are you sure | that is correct? | correct the amount
-        I want to confirm | Yes, I want the exchange
+        I want to confirm | Yes, I want the exchange | Yes, and the ticket | OK, back to my order
         Please confirm the refund | OK, I understand | ok, that's all | Refund it | thanks | yes...
         OK, how long will it take? | Yes, do I have to? | Yes. Also, send it to my brother.
         Yes. Also the order. | Yes. Let me know when A1002 is refunded. | Yes? Where is my order?

@@ -105,7 +105,7 @@ class Reader:
         lines = [self._lexicon.read(_BULLET.sub("", line)) for line in summary.splitlines()]
         plan = [line for line in lines if line]
         # "OK, how long will it take?" is still deciding, and "OK, I understand" only listens.
-        goes_on = aside or (_texts(answer, "filler") and not _actions(answer))
+        goes_on = aside or (_texts(answer, "filler", "thing") and not _actions(answer))
         needed = _YES - {"okay"} if goes_on else _YES
         return (
             any(word.role in needed for word in answer)
@@ -177,8 +177,10 @@ def _same_actions(answer: _Words, plan: Sequence[_Words]) -> bool:
     things = _texts(answer, "thing")
     if cancels and things and "cancel" not in said:
         return False  # "Go ahead with the order" may mean: do not cancel it.
-    if len(things) > 1 and things.difference(*(_texts(line, "thing") for line in plan)):
-        return False  # "Refund the order and the ticket"
+    steps = pairwise(word.role for word in answer if word.role != "link")
+    adds = len(things) > 1 or ("joiner", "thing") in steps
+    if adds and things.difference(*(_texts(line, "thing") for line in plan)):
+        return False  # "Yes, and the ticket"
     for before, role in pairwise(["pause", *(word.role for word in answer)]):
         if role in ACTIONS and role not in planned:
             # "Go ahead with the return" is the customer's own name for a refund.
