@@ -48,8 +48,10 @@ class Proposal(BaseModel):
         return value.lower() if isinstance(value, str) else value
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: Exception) -> str:
     """Where and why validation failed, without the values, which may be a customer's."""
+    if not isinstance(error, ValidationError):
+        return "not valid: too large, too deep, NaN, or refused by a validator"
     problems = error.errors(include_url=False, include_input=False, include_context=False)
     return "; ".join(
         f"{'.'.join(map(str, problem['loc']))[:80] or 'value'}: {problem['msg']}"

@@ -1,0 +1,287 @@
+"""What is stored: JSON that Pydantic checks on the way in and on the way out.
+
+A conversation's record holds its unsettled cases, so one version guards all that can still move.
+Times are seconds since the epoch. Changing a field here changes the stored format.
+"""
+
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from agent_runtime.core.errors import StoreError
+from agent_runtime.core.proposals import explain
+from agent_runtime.core.states import FINAL, Outcome, State, Status, Waiting
+from agent_runtime.core.turns import Action, Message, Plan, Turn
+
+T = TypeVar("T")
+
+IN_DOUBT = (Status.RUNNING, Status.UNKNOWN)
+
+
+class _Checked:
+    __slots__ = ()
+    # An unknown field means a newer writer, and dropping it would lose data.
+    __pydantic_config__ = ConfigDict(extra="forbid")
+
+
+@dataclass(slots=True)
+class Escalation(_Checked):
+    action: str
+    rule: str
+    reason: str
+
+
+@dataclass(slots=True)
+class ActionRecord(_Checked):
+    id: str
+    tool: str
+    args: dict[str, Any]
+    line: str
+    """What the customer was shown, and agreed to."""
+    given: dict[str, Any] | None = None
+    """The arguments before validation, where that altered them: a validator must not run twice."""
+    status: Status = Status.PLANNED
+    result: Any = None
+    receipt: str | None = None
+    resource: str | None = None
+    """The key of its resource, from the claim on. A read has none."""
+    sent: float = 0
+    sends: int = 0
+    lease: float = 0
+    """Until when a worker may be sending it."""
+    pending: bool = False
+    looks: int = 0
+    due: float | None = None
+    """When to reconcile next."""
+    finding: str = ""
+    """The latest evidence, for staff."""
+    reviewed: bool = False
+    """Its status is a reviewer's word."""
+    contradicted: float | None = None
+    """When late evidence went against how it had been settled."""
+
+    def public(self) -> Action:
+        return Action(self.id, self.tool, dict(self.args), self.status, self.result)
+
+
+@dataclass(slots=True)
+class Review(_Checked):
+    """What a reviewer is asked about."""
+
+    since: float
+    escalations: list[Escalation]
+    facts: dict[str, Any]
+    """By action id."""
+
+
+@dataclass(slots=True)
+class PlanRecord(_Checked):
+    id: str
+    actions: list[ActionRecord]
+    expires: float
+    shown: bool = True
+    """False for `invoke`, whose lines are fixed by the first look."""
+    consented: bool = False
+    review: Review | None = None
+    approved: list[Escalation] = field(default_factory=list)
+    due: float | None = None
+    """When the sweep should take it further, if nobody else has."""
+    postponed: int = 0
+
+    @property
+    def summary(self) -> str:
+        return "\n".join([action.line for action in self.actions])
+
+    @property
+    def in_doubt(self) -> ActionRecord | None:
+        for action in self.actions:
+            if action.status in IN_DOUBT:
+                return action
+        return None
+
+    def public(self) -> Plan:
+        return Plan(self.id, self.summary, [action.public() for action in self.actions])
+
+
+@dataclass(slots=True)
+class Case(_Checked):
+    id: str
+    state: State = State.COLLECT
+    outcome: Outcome | None = None
+    slots: dict[str, Any] = field(default_factory=dict)
+    plan: PlanRecord | None = None
+    plans: int = 0
+    said: list[Message] = field(default_factory=list)
+    """The latest messages to the customer."""
+    handed_off: float | None = None
+    erased: bool = False
+
+    @property
+    def actions(self) -> list[ActionRecord]:
+        return self.plan.actions if self.plan else []
+
+    @property
+    def open(self) -> bool:
+        """The customer's next message belongs to it."""
+        return self.state not in FINAL and not (self.plan and self.plan.consented)
+
+    @property
+    def troubled(self) -> bool:
+        """An action is in doubt, or a person has yet to see a contradiction."""
+        return any(a.status in IN_DOUBT or a.contradicted is not None for a in self.actions)
+
+    @property
+    def settled(self) -> bool:
+        return self.state in FINAL and self.handed_off is None and not self.troubled
+
+    @property
+    def waiting_for(self) -> Waiting | None:
+        if self.open:
+            return Waiting.CUSTOMER
+        if self.handed_off is not None or (self.plan and self.plan.review):
+            return Waiting.STAFF
+        if any(action.status is Status.UNKNOWN for action in self.actions):
+            return Waiting.RECONCILIATION
+        return None
+
+    def due(self) -> list[float]:
+        """The times at which the sweep has work here."""
+        if self.plan is None:
+            return []
+        if action := self.plan.in_doubt:
+            at = action.lease if action.status is Status.RUNNING else action.due
+            return [] if at is None else [at]
+        if self.state in FINAL:
+            return []
+        return [self.plan.expires] if self.plan.due is None else [self.plan.expires, self.plan.due]
+
+    def needs_person(self) -> list[float]:
+        """Since when each matter here has waited for a person."""
+        since = [] if self.handed_off is None else [self.handed_off]
+        if self.plan and self.plan.review:
+            since.append(self.plan.review.since)
+        for action in self.actions:
+            if action.status is Status.UNKNOWN:
+                since.append(action.sent)
+            elif action.contradicted is not None:
+                since.append(action.contradicted)
+        return since
+
+
+@dataclass(slots=True)
+class Notice(_Checked):
+    """A turn that `on_turn` has yet to take."""
+
+    seq: int
+    turn: Turn
+    due: float
+    failures: int = 0
+
+
+@dataclass(slots=True)
+class Conversation(_Checked):
+    id: str
+    user: str | None
+    anonymous: bool = False
+    """It began without a user, so its id alone still opens it."""
+    updated: float = 0
+    seq: int = 0
+    head: str = ""
+    """The number and the hash of the journal's last entry."""
+    cases: list[Case] = field(default_factory=list)
+    """The unsettled ones, oldest first."""
+    latest: str | None = None
+    """The case that last heard or said something."""
+    asking: str | None = None
+    """The plan whose summary is the last thing said, and when it was said."""
+    asked: float = 0
+    done: list[Action] = field(default_factory=list)
+    """The last few actions that took effect."""
+    outbox: list[Notice] = field(default_factory=list)
+    window: int = 0
+    """The model's history starts after this entry, and `summary` stands for what came before."""
+    summary: str = ""
+    model_calls: int = 0
+    tokens: int = 0
+    invoked: str | None = None
+    """For `invoke`, the fingerprint of the one call that this key stands for."""
+    erasing: bool = False
+
+    @property
+    def owner(self) -> str:
+        """Whose history its actions count in."""
+        return f"guest:{self.id}" if self.user is None else f"user:{self.user}"
+
+    @property
+    def open_case(self) -> Case | None:
+        for case in reversed(self.cases):
+            if case.open:
+                return case
+        return None
+
+    @property
+    def handed_off(self) -> Case | None:
+        for case in self.cases:
+            if case.handed_off is not None:
+                return case
+        return None
+
+
+@dataclass(slots=True)
+class CaseFile(_Checked):
+    """Leads from a plan's id to its conversation, and keeps the case once it is settled."""
+
+    conversation: str
+    case: Case | None = None
+
+
+@dataclass(slots=True)
+class Seen(_Checked):
+    """A message id that was taken."""
+
+    case: str
+
+
+@dataclass(slots=True)
+class Resource(_Checked):
+    holders: dict[str, float] = field(default_factory=dict)
+    """Action id to the end of its lease. A holder without a live lease is in doubt."""
+    last: tuple[str, str] | None = None
+    """The fingerprint and id of the last action that took effect."""
+    ruled_out: tuple[str, str] | None = None
+    """The same for the last that a reviewer called "not applied"."""
+
+
+@dataclass(slots=True)
+class Deed(_Checked):
+    """An action that did or may have happened, in its user's history."""
+
+    id: str
+    tool: str
+    args: dict[str, Any] | None
+    """None once erased."""
+    status: Status
+    at: float
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def dump(record: object) -> str:
+    serializer = _adapter(type(record)).serializer
+    return serializer.to_json(record, warnings="error").decode()
+
+
+def load(kind: type[T], key: str, body: str) -> T:
+    try:
+        record: T = _adapter(kind).validator.validate_json(body)  # type: ignore[arg-type]
+    except ValidationError as error:
+        raise StoreError(
+            f"The record {key!r} cannot be read ({explain(error)}), so nothing was run. "
+            "Restore it from a backup, or upgrade if a newer release wrote it."
+        ) from None
+    return record

@@ -1,0 +1,105 @@
+"""Outside values made fit to store: ids, text, and whatever a tool returns."""
+
+import json
+import re
+from hashlib import sha256
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+from pydantic_core import from_json, to_json
+
+from agent_runtime.core.errors import InvalidInput
+
+M = TypeVar("M", bound=BaseModel)
+
+MAX_ID = 256
+MAX_VALUE_BYTES = 1_000_000
+MAX_ARGUMENT_BYTES = 100_000
+MAX_DEPTH = 64
+
+_SURROGATES = re.compile("[\ud800-\udfff]")
+# Controls, line breaks and direction overrides: what could forge or hide part of a line.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]+")
+
+
+def check_id(what: str, value: str) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise InvalidInput(f"The {what} must be a string that is not empty.")
+    if len(value) > MAX_ID or _UNPRINTABLE.search(value):
+        raise InvalidInput(f"The {what} must be at most {MAX_ID} printable characters.")
+    return value
+
+
+def check_text(what: str, text: str, limit: int) -> str:
+    if not isinstance(text, str) or not text.strip():
+        raise InvalidInput(f"The {what} must be a string that is not empty.")
+    if len(text) > limit:
+        raise InvalidInput(f"The {what} has {len(text)} characters. Shorten it to {limit}.")
+    return encodable(text)
+
+
+def encodable(text: str) -> str:
+    """Replace lone surrogates, which UTF-8 cannot hold."""
+    return text if text.isascii() else _SURROGATES.sub("\ufffd", text)
+
+
+def one_line(text: str) -> str:
+    return _UNPRINTABLE.sub(" ", text).strip()
+
+
+def describe(error: BaseException) -> str:
+    """An exception as staff read it."""
+    try:
+        return encodable(f"{type(error).__name__}: {error}"[:2000]).removesuffix(": ")
+    except Exception:
+        return type(error).__name__
+
+
+def digest(*parts: str) -> str:
+    return sha256("\0".join(parts).encode()).hexdigest()[:32]
+
+
+def fingerprint(tool: str, args: dict[str, Any]) -> str:
+    return digest(tool, _canonical(args))
+
+
+_canonical = json.JSONEncoder(sort_keys=True).encode
+
+
+def _parse(data: bytes) -> Any:
+    """Read JSON, unless it nests so deeply that a record holding it could not be read back."""
+    if data.count(b"[") + data.count(b"{") > MAX_DEPTH:
+        room = 200 - MAX_DEPTH  # Pydantic's parser stops at 200 levels.
+        from_json(b"[" * room + data + b"]" * room)
+    return from_json(data, allow_inf_nan=False)
+
+
+def jsonable(value: object) -> Any:
+    """The nearest JSON value. It never raises, since money may have moved by now."""
+    if value is None:
+        return None
+    try:
+        try:
+            data = to_json(value, bytes_mode="base64", inf_nan_mode="strings", fallback=str)
+        except ValueError:  # Lone surrogates.
+            data = encodable(json.dumps(value, default=str, ensure_ascii=False)).encode()
+        if len(data) > MAX_VALUE_BYTES:
+            return cut(data.decode(), MAX_VALUE_BYTES // 4)
+        return _parse(data)
+    except Exception:
+        return f"[a {type(value).__name__} that cannot be stored as JSON]"
+
+
+def cut(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit]} [cut: {len(text) - limit} more characters]"
+
+
+def strictly(model: type[M], values: object) -> M:
+    """Validate as JSON, with no coercion, extra keys or NaN at any depth. Raises `ValueError`."""
+    data = to_json(values, inf_nan_mode="constants")
+    if len(data) > MAX_ARGUMENT_BYTES:
+        raise ValueError(f"larger than {MAX_ARGUMENT_BYTES} bytes")
+    _parse(data)
+    return model.model_validate_json(data, strict=True, extra="forbid")

@@ -1,0 +1,113 @@
+"""Calling the user's functions: by argument name, and sync ones in a thread."""
+
+import asyncio
+import contextvars
+import inspect
+import os
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from agent_runtime.core.errors import ConfigError, Conflict
+from agent_runtime.core.values import check_id
+
+
+@dataclass(slots=True)
+class Context:
+    """What the runtime knows and the model cannot set."""
+
+    user: str | Any
+    """None only in a tool that is declared `anonymous`."""
+    deps: Any = None
+    facts: Any = None
+    idempotency_key: str = ""
+    """The action's id. Lookups have none."""
+    language: str = "en"
+
+    def identify(self, user: str) -> None:
+        """In a lookup, say who an anonymous customer is. A conversation is identified once."""
+        if self.user not in (None, user):
+            raise Conflict("This conversation already belongs to another user.")
+        self.user = check_id("user", user)
+
+
+@cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    # Threads start on demand. The loop's own few would let slow tools hold up other conversations.
+    return ThreadPoolExecutor(1024, thread_name_prefix="agent-runtime-tool")
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        type(function).__call__
+    )
+
+
+async def in_thread(function: Callable[[], Any]) -> Any:
+    def run() -> Any:
+        try:
+            return function()
+        except StopIteration as error:  # A future cannot carry it, and would never finish.
+            raise RuntimeError("StopIteration") from error
+
+    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+    result = await loop.run_in_executor(_threads(os.getpid()), context.run, run)
+    # A plain wrapper around an async function has not done its work yet.
+    return await result if inspect.isawaitable(result) else result
+
+
+def is_context(parameter: inspect.Parameter) -> bool:
+    return parameter.name == "ctx" or parameter.annotation in (Context, "Context")
+
+
+class Hook:
+    """A function that takes `ctx`, if it likes, and any of the `offered` values by name."""
+
+    def __init__(self, function: Callable[..., Any], offered: Collection[str]) -> None:
+        self.function = function
+        self.is_async = is_async(function)
+        self._context: str | None = None
+        self._names: list[str] = []
+        name = getattr(function, "__name__", "hook")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise ConfigError(f"`{name}` is a generator, so calling it would do nothing.")
+        for parameter in inspect.signature(function).parameters.values():
+            if is_context(parameter):
+                self._context = parameter.name
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                self._names += offered
+            elif parameter.name in offered:
+                self._names.append(parameter.name)
+            elif parameter.default is parameter.empty:
+                raise ConfigError(
+                    f"`{name}` asks for `{parameter.name}`. "
+                    f"It can take: {', '.join(['ctx', *offered])}."
+                )
+
+    async def __call__(
+        self,
+        ctx: Context,
+        values: Mapping[str, Any],
+        before: Callable[[], None] | None = None,
+        inline: bool = False,
+    ) -> Any:
+        """`before` runs at the last moment, in the thread that makes the call."""
+        arguments = {name: values[name] for name in self._names}
+        if self._context:
+            arguments[self._context] = ctx
+
+        def call() -> Any:
+            if before:
+                before()
+            return self.function(**arguments)
+
+        if self.is_async:
+            return await call()
+        return call() if inline else await in_thread(call)
+
+
+async def call(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function that may be async, and may block if it is not."""
+    return await (function(*args) if is_async(function) else in_thread(lambda: function(*args)))

@@ -1,0 +1,78 @@
+"""The tools that an agent has. A call that does not name one, with valid arguments, ends here."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from agent_runtime.core.errors import ConfigError
+from agent_runtime.core.proposals import Refused, explain
+from agent_runtime.core.records import ActionRecord
+from agent_runtime.core.values import jsonable, one_line
+from agent_runtime.gate.policy import Policy
+from agent_runtime.gate.tools import Tool
+
+
+@dataclass(slots=True)
+class Bound:
+    """A call that has passed the registry."""
+
+    tool: Tool[..., Any]
+    model: BaseModel
+    args: dict[str, Any]
+    """The validated arguments as JSON, defaults included."""
+    given: Mapping[str, Any]
+
+    def record(self, id: str, line: str) -> ActionRecord:
+        given = {**self.args, **self.given}
+        altered = jsonable(given) if given != self.args else None
+        return ActionRecord(id, self.tool.name, self.args, line, altered)
+
+
+class Registry:
+    def __init__(self, tools: Iterable[Tool[..., Any]], policy: Policy) -> None:
+        self.tools: dict[str, Tool[..., Any]] = {}
+        for tool in tools:
+            if not isinstance(tool, Tool):
+                raise ConfigError(f"{tool!r} is not a tool. Decorate it with `@tool(risk=...)`.")
+            if tool.name in self.tools:
+                raise ConfigError(f"Two tools are named `{tool.name}`. Rename one.")
+            if tool.name not in policy.rules and tool.name not in policy.allowed:
+                raise ConfigError(
+                    f"The policy never mentions `{tool.name}`. Give it a rule with "
+                    f"`@policy.rule({tool.name})`, or list it in `Policy(allow=[...])`."
+                )
+            if tool.shows_facts and tool.loader is None:
+                raise ConfigError(
+                    f"A template of `{tool.name}` shows facts. Load them with `@{tool.name}.facts`."
+                )
+            self.tools[tool.name] = tool
+
+    def find(self, name: str) -> Tool[..., Any]:
+        if name not in self.tools:
+            known = ", ".join(self.tools) or "none"
+            raise Refused(f"There is no tool `{one_line(name)[:64]}`. The tools are: {known}.")
+        return self.tools[name]
+
+    def bind(self, name: str, args: Mapping[str, Any]) -> Bound:
+        tool = self.find(name)
+        try:
+            model = tool.validate(args)
+            plain = model.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
+        except Exception as error:  # A user's validator can raise anything.
+            raise Refused(f"Bad arguments for `{name}`: {explain(error)}.") from None
+        return Bound(tool, model, plain, args)
+
+    def rebind(self, action: ActionRecord) -> Bound | None:
+        """A stored action under today's tools. None if they would no longer make the same call."""
+        try:
+            bound = self.bind(action.tool, action.given or action.args)
+        except Refused:
+            return None
+        return bound if _alike(bound.args, action.args) else None
+
+
+def _alike(new: dict[str, Any], old: dict[str, Any]) -> bool:
+    """A deploy may add an argument that defaults to None. Any other difference is another call."""
+    return new == old or new == {**dict.fromkeys(new), **old}

@@ -1,0 +1,213 @@
+"""Tools and their risk. A function's signature is its schema, and nothing else gets through."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
+from pydantic_core import to_json
+
+from agent_runtime.core.errors import ConfigError
+from agent_runtime.core.values import digest, one_line, strictly
+from agent_runtime.gate.hooks import Context, Hook, is_context
+from agent_runtime.gate.templates import Template
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+Wording = str | Callable[..., Any]
+
+
+class Risk(StrEnum):
+    READ = "read"
+    """Runs at once, when the policy allows."""
+    WRITE = "write"
+    """Needs consent."""
+    IRREVERSIBLE = "irreversible"
+    """Needs consent, and a reviewer unless a rule allows it."""
+
+
+class NoEffect(Exception):
+    """Raise this with proof that the action did not happen and no longer can."""
+
+
+class Pending(Exception):
+    """Raise this when the service accepted the action and has not finished it."""
+
+
+class Tool(Generic[P, R]):
+    def __init__(
+        self,
+        function: Callable[P, R],
+        *,
+        risk: Risk,
+        resource: str | None = None,
+        confirm: Wording | None = None,
+        receipt: Wording | None = None,
+        timeout: timedelta | float = 30,
+        dedup_window: timedelta | float | None = None,
+        anonymous: bool = False,
+        name: str | None = None,
+        arguments: type[BaseModel] | None = None,
+    ) -> None:
+        self.name = name or function.__name__
+        self.description = inspect.getdoc(function) or ""
+        self.risk = Risk(risk)
+        self.anonymous = anonymous
+        self.timeout = self._seconds("timeout", timeout)
+        self.dedup_window = dedup_window and self._seconds("dedup_window", dedup_window)
+        self.arguments = arguments or _arguments(self.name, function)
+        names = list(self.arguments.model_fields)
+        self.run = Hook(function, names)
+        self.loader: Hook | None = None
+        self.reconciler: Hook | None = None
+        if self.risk is not Risk.READ and not resource:
+            raise ConfigError(
+                f"The tool `{self.name}` changes things, so it needs `resource=`: what it must "
+                'have to itself while it runs, such as "order:{order_id}".'
+            )
+        shown = [*names, "user", "facts"]
+        self.resource = resource and Template(resource, shown, f"resource of `{self.name}`")
+        self._confirm = self._wording("confirm", confirm, shown)
+        self._receipt = self._wording("receipt", receipt, [*shown, "result"])
+
+    def _seconds(self, what: str, value: timedelta | float) -> float:
+        seconds = value.total_seconds() if isinstance(value, timedelta) else value
+        if not 0 < seconds < 1e9:
+            raise ConfigError(f"The {what} of `{self.name}` must be a positive time.")
+        return seconds
+
+    def _wording(self, what: str, text: Wording | None, names: list[str]) -> Template | Hook | None:
+        if isinstance(text, str):
+            return Template(text, names, f"{what} of `{self.name}`")
+        return None if text is None else Hook(text, names)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """The bare function, for its own unit tests. No gate stands in front of it."""
+        result: R = self.run.function(*args, **kwargs)
+        return result
+
+    def __repr__(self) -> str:
+        return f"<{self.risk} tool {self.name}>"
+
+    def facts(self, function: F) -> F:
+        """Declare the function that loads what the policy judges on."""
+        self.loader = Hook(function, self.arguments.model_fields)
+        return function
+
+    def reconcile(self, function: F) -> F:
+        """Declare the function that looks for an unknown action by its key."""
+        self.reconciler = Hook(function, self.arguments.model_fields)
+        return function
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        return self.arguments.model_json_schema()
+
+    @property
+    def shows_facts(self) -> bool:
+        parts = (self.resource, self._confirm, self._receipt)
+        return any(isinstance(part, Template) and "facts" in part.names for part in parts)
+
+    def validate(self, args: Mapping[str, Any]) -> BaseModel:
+        return strictly(self.arguments, args)
+
+    def resource_key(self, ctx: Context, args: BaseModel) -> str:
+        """A digest, since a resource's name is made of arguments and outlives their erasure."""
+        if not isinstance(self.resource, Template):
+            raise ConfigError(f"The tool `{self.name}` has no resource.")
+        return "resource:" + digest(self.resource.render(_values(ctx, args)))
+
+    async def line(self, ctx: Context, args: BaseModel) -> str:
+        """What the customer is asked to agree to."""
+        if isinstance(self._confirm, Hook):
+            return await _render(self._confirm, ctx, _values(ctx, args))
+        if self._confirm is None:
+            return self.bare_line(args)
+        return _append(self._confirm.render(_values(ctx, args)), args, self._confirm.whole)
+
+    def bare_line(self, args: BaseModel) -> str:
+        return _append(self.name.replace("_", " ").capitalize(), args, set())
+
+    async def receipt(self, ctx: Context, args: BaseModel, result: object) -> str | None:
+        """None where the agreed line will do. A fault here must not hide that the action ran."""
+        if self._receipt is None:
+            return None
+        try:
+            return await _render(self._receipt, ctx, {**_values(ctx, args), "result": result})
+        except Exception:
+            return None
+
+
+def tool(
+    *,
+    risk: Risk,
+    resource: str | None = None,
+    confirm: Wording | None = None,
+    receipt: Wording | None = None,
+    timeout: timedelta | float = 30,
+    dedup_window: timedelta | float | None = None,
+    anonymous: bool = False,
+) -> Callable[[Callable[P, R]], Tool[P, R]]:
+    """Declare a function as a tool. Times are seconds or a `timedelta`."""
+    return lambda function: Tool(
+        function,
+        risk=risk,
+        resource=resource,
+        confirm=confirm,
+        receipt=receipt,
+        timeout=timeout,
+        dedup_window=dedup_window,
+        anonymous=anonymous,
+    )
+
+
+def _arguments(name: str, function: Callable[..., Any]) -> type[BaseModel]:
+    fields: dict[str, Any] = {}
+    try:
+        for parameter in inspect.signature(function, eval_str=True).parameters.values():
+            if is_context(parameter):
+                continue
+            by_name = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+            if not by_name or parameter.annotation is parameter.empty:
+                raise ConfigError(
+                    f"Make `{parameter.name}` of `{name}` a named argument with a type."
+                )
+            if parameter.name in ("user", "facts"):
+                raise ConfigError(
+                    f"The model would choose `{parameter.name}` of `{name}`. "
+                    f"Read `ctx.{parameter.name}` instead, or rename the argument."
+                )
+            default = ... if parameter.default is parameter.empty else parameter.default
+            fields[parameter.name] = (parameter.annotation, default)
+        config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=())
+        return create_model(name, __config__=config, **fields)
+    except (NameError, PydanticUserError) as error:
+        raise ConfigError(f"The signature of `{name}` cannot be a schema: {error}") from None
+
+
+def _values(ctx: Context, args: BaseModel) -> dict[str, Any]:
+    return {**args.__dict__, "user": ctx.user, "facts": ctx.facts}
+
+
+async def _render(wording: Template | Hook, ctx: Context, values: dict[str, Any]) -> str:
+    if isinstance(wording, Template):
+        return one_line(wording.render(values))
+    text = one_line(await wording(ctx, values, inline=True))
+    if not text:
+        raise ValueError("The line is empty.")
+    return text
+
+
+def _append(line: str, args: BaseModel, shown: set[str]) -> str:
+    """Add the arguments that a line leaves out, so that nothing is agreed to unseen."""
+    rest = [
+        f"{name}: {value if isinstance(value, str) else to_json(value).decode()}"
+        for name, value in args.__dict__.items()
+        if name not in shown and value is not None
+    ]
+    return one_line(f"{line} ({', '.join(rest)})" if rest else line)

@@ -1,0 +1,189 @@
+"""The model's part of a turn: it looks things up and proposes until a proposal is accepted."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from agent_runtime.core.errors import ContextOverflow, ModelError, OutputError
+from agent_runtime.core.records import Case
+from agent_runtime.core.turns import Progress
+from agent_runtime.core.usage import Usage
+from agent_runtime.core.values import cut, describe, encodable, jsonable
+from agent_runtime.gate.tools import Risk
+from agent_runtime.models.asking import ask
+from agent_runtime.models.base import (
+    ChatMessage,
+    Model,
+    Request,
+    Response,
+    ToolCall,
+    estimate_tokens,
+)
+from agent_runtime.models.history import History, tokens_in
+from agent_runtime.runtime import telemetry
+from agent_runtime.runtime.briefing import Briefing
+from agent_runtime.runtime.gate import Gate, Look
+from agent_runtime.runtime.ledger import Transaction
+from agent_runtime.runtime.prompt import Prompt, as_text, result_text
+from agent_runtime.runtime.streaming import Emit, LiveReply
+from agent_runtime.runtime.tasks import log
+from agent_runtime.runtime.vetting import Accepted, Check, Denied, Vetting, read_proposal
+
+JOURNALLED_CHARS = 20_000
+
+
+@dataclass(slots=True)
+class Proposer:
+    """A model, and all that an agent puts around it."""
+
+    model: Model
+    gate: Gate
+    briefing: Briefing
+    history: History
+    checks: Sequence[Check]
+
+
+class Deliberation:
+    def __init__(
+        self, proposer: Proposer, tx: Transaction, case: Case, text: str, emit: Emit | None
+    ) -> None:
+        self.proposer, self.tx, self.case, self.text, self.emit = proposer, tx, case, text, emit
+        self.usage = Usage()
+        self.denial: str | None = None
+        """Why the gate denied the last calls that were proposed, if it did."""
+        self._prompt = Prompt(proposer.briefing, tx)
+        self._vetting = Vetting(proposer.gate, proposer.briefing, proposer.checks, tx, case, text)
+        self._live = LiveReply(self._vetting, emit) if emit else None
+        self._rounds = 0
+
+    async def run(self) -> Accepted:
+        """Raises `OutputError` if no proposal is accepted, and `ModelError` if none comes."""
+        prompt, usage = self._prompt, self.usage
+        await prompt.build(self.case, self.text, self.proposer.history, self._generate, usage)
+        while True:
+            accepted, response = await ask(
+                self._propose,
+                prompt.request,
+                self._accept,
+                tries=self.tx.settings.tries - usage.retries,
+                usage=usage,
+                on_refused=self._log,
+            )
+            self.case.slots = accepted.slots
+            if not accepted.lookups:
+                return accepted
+            results = await self._look_up(accepted.lookups)
+            registry = self.proposer.gate.registry
+            if any(registry.tools[c.tool].risk is not Risk.READ for c in accepted.proposal.calls):
+                return accepted
+            self._rounds += 1
+            prompt.request.messages += self._exchange(accepted, response, results)
+
+    async def _propose(self, request: Request) -> Response:
+        while True:
+            if self._live:
+                await self._live.take_back()
+            try:
+                return await self._generate(request, self._live)
+            except ContextOverflow:
+                if not self._prompt.shrink():
+                    raise OutputError("The message alone is too long for the model.") from None
+
+    async def _generate(self, request: Request, live: LiveReply | None = None) -> Response:
+        model = self.proposer.model
+        with telemetry.span("model", model.name) as span:
+            try:
+                response = await model.generate(request, live.feed if live else None)
+            except asyncio.CancelledError:
+                # A provider reports usage last, so a closed stream's can only be estimated.
+                sent = estimate_tokens(request.system) + tokens_in(request.messages)
+                self.usage.add(Usage(1, sent, estimate_tokens(live.text) if live else 0))
+                raise
+            except ModelError:
+                raise
+            except Exception as error:  # A user's own model can raise anything.
+                raise ModelError(f"{model.name} raised {type(error).__name__}.") from error
+            span.set(response=response)
+        return response
+
+    async def _accept(self, response: Response) -> tuple[Accepted, Response]:
+        proposal = read_proposal(response)
+        try:
+            accepted = await self._vetting.accept(proposal, self._rounds < self.tx.settings.lookups)
+        except Denied as denied:
+            self.denial = denied.reason
+            raise
+        if proposal.calls:
+            self.denial = None
+        self._log(response, None)
+        return accepted, response
+
+    def _log(self, response: Response, refusal: str | None) -> None:
+        payload: dict[str, Any] = {"text": encodable(cut(response.text, JOURNALLED_CHARS))}
+        if response.calls:
+            calls = response.calls[: self.tx.settings.calls + 1]
+            payload["calls"] = jsonable([{"tool": c.name, "args": c.arguments} for c in calls])
+        if refusal is not None:
+            payload["refusal"], payload["stop"] = encodable(refusal), response.stop
+        usage = response.usage
+        self.tx.log(
+            "proposal",
+            self.case,
+            payload,
+            accepted=refusal is None,
+            model=response.model or self.proposer.model.name,
+            tokens=(usage.input_tokens, usage.output_tokens),
+            cost=usage.cost,
+        )
+
+    async def _look_up(self, looks: list[Look]) -> list[str]:
+        if self._live and self.emit:
+            await self._live.take_back()
+            for look in looks:
+                await self.emit(Progress(look.bound.tool.name))
+        if len(looks) == 1:
+            payloads = [await _read(looks[0])]
+        else:
+            payloads = list(await asyncio.gather(*map(_read, looks)))
+        tx, texts = self.tx, []
+        for look, payload in zip(looks, payloads, strict=True):
+            if look.ctx.user not in (None, tx.record.user) and "result" in payload:
+                if tx.record.user is None:
+                    tx.record.user = look.ctx.user
+                    tx.log("identified", self.case, {"user": look.ctx.user})
+                else:  # Two lookups at once named two people.
+                    payload = {"args": payload["args"], "error": "It identified a second user."}
+            tx.log("lookup", self.case, payload, tool=look.bound.tool.name, ok="result" in payload)
+            texts.append(result_text(payload, tx.settings.result_chars))
+        return texts
+
+    def _exchange(
+        self, accepted: Accepted, response: Response, results: list[str]
+    ) -> list[ChatMessage]:
+        calls = response.calls or [
+            ToolCall(
+                f"call_r{self._rounds}_{index}", look.bound.tool.name, as_text(look.bound.args)
+            )
+            for index, look in enumerate(accepted.lookups)
+        ]
+        text = response.text if response.calls else ""
+        answers = zip(calls, results, strict=True)
+        return [
+            ChatMessage("assistant", text, calls, opaque=response.opaque),
+            *(ChatMessage("tool", result, call=call) for call, result in answers),
+        ]
+
+
+async def _read(look: Look) -> dict[str, Any]:
+    """Run a lookup that the gate has allowed."""
+    bound = look.bound
+    with telemetry.span("tool", bound.tool.name) as span:
+        try:
+            async with asyncio.timeout(bound.tool.timeout):
+                result = await bound.tool.run(look.ctx, bound.model.__dict__)
+        except Exception as error:
+            span.fail(error)
+            log.warning("The lookup %s raised %s.", bound.tool.name, type(error).__name__)
+            return {"args": bound.args, "error": describe(error)}
+    return {"args": bound.args, "result": jsonable(result)}

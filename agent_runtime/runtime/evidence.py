@@ -1,0 +1,143 @@
+"""After the call: what each piece of evidence does to an action, its resource and its case.
+
+`ok` and `failed` each need evidence. Everything else is `unknown`, and keeps the resource.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from agent_runtime.core.records import ActionRecord, Case, Resource, load
+from agent_runtime.core.states import FINAL, Outcome, Status
+from agent_runtime.core.turns import Action
+from agent_runtime.core.values import describe, fingerprint, jsonable
+from agent_runtime.gate.hooks import Context
+from agent_runtime.gate.registry import Bound
+from agent_runtime.gate.tools import NoEffect, Pending
+from agent_runtime.runtime import cases
+from agent_runtime.runtime.claims import record_deed, touch_history
+from agent_runtime.runtime.ledger import Transaction
+
+REMEMBERED = 10
+
+Source = Literal["tool", "timeout", "lease", "reconcile", "resend", "reviewer"]
+
+
+@dataclass(slots=True)
+class Report:
+    source: Source
+    status: Status
+    finding: str = ""
+    """For staff."""
+    result: Any = None
+    receipt: str | None = None
+    pending: bool = False
+    sends: int = 1
+    """How many sends it speaks for."""
+    fingerprint: str | None = None
+    """The call's, from a worker that still knows the arguments should they have been erased."""
+
+    @classmethod
+    async def returned(cls, source: Source, bound: Bound, ctx: Context, result: Any) -> "Report":
+        receipt = await bound.tool.receipt(ctx, bound.model, result)
+        mark = fingerprint(bound.tool.name, bound.args)
+        return cls(source, Status.OK, "", jsonable(result), receipt, fingerprint=mark)
+
+    @classmethod
+    def raised(cls, source: Source, error: BaseException) -> "Report":
+        # A resend that is refused proves nothing about the first send.
+        proof = isinstance(error, NoEffect) and source != "resend"
+        status = Status.FAILED if proof else Status.UNKNOWN
+        return cls(source, status, describe(error), pending=isinstance(error, Pending))
+
+
+def _weigh(action: ActionRecord, report: Report) -> Status:
+    """The action's status in the light of a report."""
+    status = report.status
+    if status is Status.UNKNOWN and action.resource is None:
+        return Status.FAILED if action.status is Status.RUNNING else action.status  # A read.
+    if report.source == "reviewer":
+        return status
+    if status is Status.FAILED and report.sends < action.sends:
+        status = Status.UNKNOWN  # It was sent again since.
+    if action.status is Status.OK:
+        return Status.OK
+    if action.status is Status.FAILED and status is Status.UNKNOWN:
+        # The call was still on its way when the reviewer looked, so the doubt is back.
+        returned_late = action.reviewed and (report.source == "tool" or report.pending)
+        return Status.UNKNOWN if returned_late else Status.FAILED
+    return status
+
+
+async def settle(tx: Transaction, case: Case, action: ActionRecord, report: Report) -> None:
+    was, status = action.status, _weigh(action, report)
+    news = status is not was or (status is Status.UNKNOWN and report.pending and not action.pending)
+    disputed = {was, report.status} == {Status.OK, Status.FAILED} and report.source != "reviewer"
+    if disputed and (news or action.reviewed):
+        action.contradicted = tx.now
+    elif not news and (status is not Status.UNKNOWN or report.source in ("timeout", "lease")):
+        return
+    payload = {} if case.erased else {"finding": report.finding, "result": report.result}
+    action.finding = payload.get("finding", "")
+    action.status, action.pending = status, action.pending or report.pending
+    tx.log(
+        "action", case, payload, action=action.id, tool=action.tool, status=status, by=report.source
+    )
+    if status is not was:
+        action.reviewed, action.lease = report.source == "reviewer", 0
+        action.due = tx.now if status is Status.UNKNOWN else None
+        if not case.erased:
+            action.result, action.receipt = report.result, report.receipt
+        await _account(tx, case, action, report, was)
+    if news:
+        _go_on(tx, case, action)
+
+
+async def _account(
+    tx: Transaction, case: Case, action: ActionRecord, report: Report, was: Status
+) -> None:
+    """Bring the resource, the user's history and the conversation's memory into line."""
+    if action.resource is None:
+        return
+    resource, version = tx.held or await _read_resource(tx, action.resource)
+    tx.held = None
+    mark = report.fingerprint or fingerprint(action.tool, action.args), action.id
+    resource.holders.pop(action.id, None)
+    done = [each for each in tx.record.done if each.id != action.id]
+    if action.status is Status.UNKNOWN:
+        resource.holders[action.id] = 0
+    elif action.status is Status.OK:
+        resource.last = mark
+        done.append(Action(action.id, action.tool, action.args, action.status))
+    elif action.reviewed:
+        resource.ruled_out = mark
+    tx.record.done = done[-REMEMBERED:]
+    tx.write(action.resource, resource, version)
+    record_deed(tx, case, action)
+    if was is Status.FAILED:
+        touch_history(tx, None)
+
+
+async def _read_resource(tx: Transaction, key: str) -> tuple[Resource, int]:
+    [stored] = await tx.ledger.store.read([key])
+    return (load(Resource, key, stored.body), stored.version) if stored else (Resource(), 0)
+
+
+def _go_on(tx: Transaction, case: Case, action: ActionRecord) -> None:
+    if action.status is Status.UNKNOWN:
+        cases.tell(tx, case, "under_way" if action.pending else "checking")
+    elif case.state in FINAL:
+        cases.tell(tx, case, "corrected" if action.status is Status.OK else "failed")
+    elif action.status is Status.FAILED:
+        cases.end(tx, case, Outcome.FAILED)
+    elif all(each.status is Status.OK for each in case.actions):
+        cases.end(tx, case, Outcome.COMPLETED)
+    elif case.plan:
+        case.plan.due = tx.now + tx.settings.retry.total_seconds()
+        tx.attend(case)
+
+
+def action_of(case: Case, action_id: str) -> ActionRecord | None:
+    for action in case.actions:
+        if action.id == action_id:
+            return action
+    return None

@@ -1,0 +1,244 @@
+"""One look at one call: its resource's version, then its facts and history, then the policy.
+
+The order matters. A claim is conditional on versions that were read before the facts, so facts
+that went stale in between can never be acted on.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from agent_runtime.core.records import ActionRecord, Case, Deed, Resource, load
+from agent_runtime.core.states import Status
+from agent_runtime.core.values import describe, fingerprint, jsonable
+from agent_runtime.gate.hooks import Context
+from agent_runtime.gate.policy import Call, Decision, PastAction, Policy, Ruling
+from agent_runtime.gate.registry import Bound, Registry
+from agent_runtime.gate.tools import Risk
+from agent_runtime.runtime import telemetry
+from agent_runtime.runtime.ledger import Transaction
+
+JOURNALLED_HISTORY = 100
+
+
+def history_of(owner: str) -> str:
+    """Names both the list of an owner's deeds and the record whose version guards it."""
+    return f"history:{owner}"
+
+
+@dataclass(slots=True)
+class Look:
+    bound: Bound
+    ctx: Context
+    ruling: Ruling = field(default_factory=lambda: Ruling(Decision.DENY, "runtime:unjudged"))
+    line: str = ""
+    facts: Any = None
+    """The facts as JSON."""
+    key: str | None = None
+    resource: Resource = field(default_factory=Resource)
+    version: int = 0
+    history_version: int = 0
+    busy: bool = False
+    """A running action holds the resource, and nothing was judged."""
+    unreadable: bool = False
+    """The facts could not be loaded."""
+
+    def record(self) -> ActionRecord:
+        return self.bound.record(self.ctx.idempotency_key, self.line)
+
+
+@dataclass(slots=True)
+class Gate:
+    registry: Registry
+    policy: Policy
+    shadow: Policy | None
+    deps: Any
+
+    def context(self, tx: Transaction, action_id: str = "") -> Context:
+        return Context(tx.record.user, self.deps, None, action_id, tx.ledger.language.code)
+
+    async def look(
+        self,
+        tx: Transaction,
+        case: Case,
+        bound: Bound,
+        stage: str,
+        action_id: str = "",
+        earlier: Sequence[Look] = (),
+    ) -> Look:
+        """Judge a call and journal the verdict. `earlier` are the plan's actions before it."""
+        look = Look(bound, self.context(tx, action_id))
+        name = bound.tool.name
+        with telemetry.span("gate", name, stage=stage) as span:
+            history: list[PastAction] | None = None
+            refusal = await self._prepare(tx, look, wait=stage == "run")
+            if look.busy:
+                return look
+            if refusal:
+                look.ruling = refusal
+            else:
+                history = await self._history(tx, case, look, earlier)
+                await self._judge(tx, look, history or (), earlier)
+            span.set(decision=look.ruling.decision, rule=look.ruling.rule)
+        self.log(tx, case, look.ruling, stage, name, bound.args, action_id, look.facts, history)
+        if self.shadow and not refusal:
+            ruling = self.shadow.judge(_call(tx, look, self.shadow), bound.tool.risk, history or ())
+            self.log(tx, case, ruling, "shadow", name, bound.args, action_id)
+        return look
+
+    async def _prepare(self, tx: Transaction, look: Look, wait: bool) -> Ruling | None:
+        """Read the versions and load the facts. Returns the denial, if it cannot be judged."""
+        tool = look.bound.tool
+        if tx.record.user is None and not tool.anonymous:
+            return self.denial(tx, "identify_first")
+        named_by_facts = bool(tool.resource) and "facts" in tool.resource.names  # type: ignore[union-attr]
+        if named_by_facts and (failure := await self._load_facts(tx, look)):
+            return failure
+        look.key = _resource_key(look)
+        await self._read_versions(tx, look)
+        if holders := look.resource.holders:
+            if min(holders.values()) <= tx.ledger.now():
+                return self.denial(tx, "in_doubt")
+            if wait:
+                look.busy = True
+                return None
+        failure = await self._load_facts(tx, look)
+        if named_by_facts and not failure and look.key != _resource_key(look):
+            look.unreadable = True
+            return self.denial(tx, "cannot_check", "The facts named two different resources.")
+        return failure
+
+    async def _read_versions(self, tx: Transaction, look: Look) -> None:
+        keys = [history_of(tx.record.owner), *([look.key] if look.key else [])]
+        if look.key or self._period(look):
+            found = await tx.ledger.store.read(keys)
+            look.history_version = found[0].version if found[0] else 0
+            if look.key and (stored := found[1]):
+                look.resource, look.version = load(Resource, look.key, stored.body), stored.version
+
+    async def _load_facts(self, tx: Transaction, look: Look) -> Ruling | None:
+        try:
+            await load_facts(look.bound, look.ctx)
+        except Exception as error:
+            look.unreadable = True
+            return self.denial(tx, "cannot_check", describe(error))
+        look.facts = jsonable(look.ctx.facts)
+        return None
+
+    def _period(self, look: Look) -> timedelta | None:
+        period = self.policy.period(look.bound.tool.name)
+        other = self.shadow.period(look.bound.tool.name) if self.shadow else None
+        return max(period, other) if period and other else period or other
+
+    async def _history(
+        self, tx: Transaction, case: Case, look: Look, earlier: Sequence[Look]
+    ) -> list[PastAction] | None:
+        period = self._period(look)
+        if period is None:
+            return None
+        past: dict[str, PastAction] = {}
+        if look.history_version:
+            name, since = history_of(tx.record.owner), tx.now - period.total_seconds()
+            async for item in tx.ledger.listed(name, since=since):
+                deed = load(Deed, item.key, item.body)
+                at = datetime.fromtimestamp(deed.at, UTC)
+                erased = deed.args is None
+                past[deed.id] = PastAction(
+                    deed.id, deed.tool, deed.args or {}, deed.status, at, erased
+                )
+        # A plan's own earlier actions count, however long ago they ran.
+        now = datetime.fromtimestamp(tx.now, UTC)
+        ran = [action for action in case.actions if action.status is Status.OK]
+        for action in (*ran, *(each.record() for each in earlier)):
+            past[action.id] = PastAction(action.id, action.tool, action.args, action.status, now)
+        return list(past.values())
+
+    async def _judge(
+        self, tx: Transaction, look: Look, history: Sequence[PastAction], earlier: Sequence[Look]
+    ) -> None:
+        tool = look.bound.tool
+        look.ruling = self.policy.judge(_call(tx, look, self.policy), tool.risk, history)
+        if look.ruling.error:
+            look.ruling.reason = tx.ledger.language.say("cannot_check")
+        if look.ruling.decision is Decision.DENY or not look.ctx.idempotency_key:
+            return
+        try:
+            if look.key is None and tool.risk is not Risk.READ:
+                raise ValueError("The resource's name cannot be formatted from these facts.")
+            look.line = await tool.line(look.ctx, look.bound.model)
+        except Exception as error:
+            look.ruling = self.denial(tx, "cannot_check", describe(error))
+        if repeated := _repeats(look, earlier):
+            look.ruling.escalate("runtime:repeat", f"Identical to the earlier action {repeated}.")
+
+    def denial(self, tx: Transaction, why: str, error: str | None = None) -> Ruling:
+        return Ruling(Decision.DENY, f"runtime:{why}", tx.ledger.language.say(why), error=error)
+
+    def log(
+        self,
+        tx: Transaction,
+        case: Case,
+        ruling: Ruling,
+        stage: str,
+        tool: str,
+        args: dict[str, Any],
+        action_id: str,
+        facts: Any = None,
+        history: list[PastAction] | None = None,
+    ) -> None:
+        policy = self.shadow if self.shadow and stage == "shadow" else self.policy
+        payload = {"user": tx.record.user, "args": args, "facts": facts, "reason": ruling.reason}
+        if ruling.escalations:
+            payload["escalations"] = ruling.escalations
+        if ruling.error:
+            payload["error"] = ruling.error
+        if history is not None:
+            payload["history"] = history[-JOURNALLED_HISTORY:]
+            payload["history_length"] = len(history)
+        tx.log(
+            "verdict",
+            case,
+            payload,
+            stage=stage,
+            tool=tool,
+            action=action_id or None,
+            decision=ruling.decision,
+            rule=ruling.rule,
+            policy=policy.version,
+            digest=policy.digest,
+        )
+
+
+async def load_facts(bound: Bound, ctx: Context) -> None:
+    if loader := bound.tool.loader:
+        async with asyncio.timeout(bound.tool.timeout):
+            ctx.facts = await loader(ctx, bound.model.__dict__)
+
+
+def _call(tx: Transaction, look: Look, policy: Policy) -> Call:
+    now = datetime.fromtimestamp(tx.now, UTC)
+    bound = look.bound
+    return Call(bound.tool.name, bound.model, look.ctx.facts, policy.params, tx.record.user, now)
+
+
+def _resource_key(look: Look) -> str | None:
+    if look.bound.tool.risk is Risk.READ:
+        return None
+    try:
+        return look.bound.tool.resource_key(look.ctx, look.bound.model)
+    except Exception:  # As where the loader found nothing. A rule may have a better reason to deny.
+        return None
+
+
+def _repeats(look: Look, earlier: Sequence[Look]) -> str | None:
+    """The id of the action on the same resource that this one is a likely repeat of."""
+    last, ruled_out = look.resource.last, look.resource.ruled_out
+    for other in earlier:
+        if look.key and other.key == look.key:
+            last = fingerprint(other.bound.tool.name, other.bound.args), other.ctx.idempotency_key
+    if last or ruled_out:
+        mine = fingerprint(look.bound.tool.name, look.bound.args)
+        return " and ".join(each[1] for each in (last, ruled_out) if each and each[0] == mine)
+    return None

@@ -1,0 +1,295 @@
+"""One conversation, read at a version and changed in one commit.
+
+Every change goes through `Transaction.commit`, so a state never moves without its journal entries,
+and never from a stale reading.
+"""
+
+import asyncio
+import random
+import secrets
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from agent_runtime.core import journal
+from agent_runtime.core.errors import Conflict, NotFound, StoreError, StoreUnavailable
+from agent_runtime.core.journal import Draft, Kind
+from agent_runtime.core.language import Language
+from agent_runtime.core.records import (
+    Case,
+    CaseFile,
+    Conversation,
+    Notice,
+    Resource,
+    Seen,
+    dump,
+    load,
+)
+from agent_runtime.core.settings import Settings
+from agent_runtime.core.states import FINAL, MOVES, Outcome, State
+from agent_runtime.core.turns import Author, Message, Turn
+from agent_runtime.core.values import check_id, digest
+from agent_runtime.runtime import telemetry
+from agent_runtime.stores.base import DUE, INBOX, RECENT, Commit, Listed, Row, Store, Write
+
+PAGE = 200
+ATTEMPTS = 200
+RESEND_PAUSES = (0.02, 0.1, 0.4, 1.5)
+
+
+def conversation_key(conversation: str) -> str:
+    return f"conversation:{conversation}"
+
+
+def case_key(case: str) -> str:
+    return f"case:{case}"
+
+
+def message_key(conversation: str, message_id: str) -> str:
+    return f"message:{digest(conversation, message_id)}"
+
+
+def conversations_of(user: str) -> str:
+    return f"conversations:{user}"
+
+
+@dataclass(slots=True)
+class Ledger:
+    store: Store
+    settings: Settings
+    language: Language
+    now: Callable[[], float]
+    notifies: bool
+    """Whether there is an `on_turn` to keep turns for."""
+
+    async def open(self, conversation: str, attempt: int = 0) -> "Transaction":
+        tx = await self.open_or_start(conversation, None, attempt)
+        if not tx.version:
+            raise NotFound(
+                f"There is no conversation {conversation!r}. Check the id and the store."
+            )
+        return tx
+
+    async def open_or_start(
+        self, conversation: str, user: str | None, attempt: int, message_id: str | None = None
+    ) -> "Transaction":
+        """Read a conversation. `attempt` counts the commits of this change that have conflicted."""
+        if attempt >= ATTEMPTS:
+            raise Conflict(f"The conversation {conversation!r} keeps changing. Try again shortly.")
+        if attempt > 1:
+            await asyncio.sleep(random.random() * min(attempt, 50) / 1000)
+        keys = [conversation_key(conversation)]
+        if message_id is not None:
+            keys.append(message_key(conversation, message_id))
+        found = await self.store.read(keys)
+        if stored := found[0]:
+            tx = Transaction(self, load(Conversation, keys[0], stored.body), stored.version)
+        else:
+            tx = Transaction(self, Conversation(conversation, user, anonymous=user is None), 0)
+        if message_id is not None and (seen := found[1]):
+            tx.seen = load(Seen, keys[1], seen.body).case
+        return tx
+
+    async def file(self, id: str) -> CaseFile:
+        """The file of a case, by its own id or that of one of its plans or actions."""
+        key = case_key(case_of(check_id("id", id)))
+        [stored] = await self.store.read([key])
+        if stored is None:
+            raise NotFound(f"There is no plan or action {id!r}. Check the id and the store.")
+        return load(CaseFile, key, stored.body)
+
+    async def listed(
+        self, name: str, since: float | None = None, until: float | None = None
+    ) -> AsyncIterator[Listed]:
+        after = None if since is None else (since, "")
+        while True:
+            page = await self.store.scan(name, limit=PAGE, after=after, until=until)
+            for item in page:
+                yield item
+            if len(page) < PAGE:
+                return
+            after = page[-1].score, page[-1].key
+
+    async def rows(self, conversation: str, after: int = 0) -> AsyncIterator[Row]:
+        while True:
+            page = await self.store.rows(conversation, after, 5 * PAGE)
+            for row in page:
+                yield row
+            if len(page) < 5 * PAGE:
+                return
+            after = page[-1].seq
+
+
+def case_of(id: str) -> str:
+    """A plan's id is `CASE-n`, and an action's is `CASE-n-m`."""
+    return id.partition("-")[0]
+
+
+class Transaction:
+    def __init__(self, ledger: Ledger, record: Conversation, version: int) -> None:
+        self.ledger = ledger
+        self.settings = ledger.settings
+        self.record = record
+        self.version = version
+        self.now = ledger.now()
+        self.seen: str | None = None
+        """The case that has already taken this message id."""
+        self.unheard = False
+        """No customer is waiting on this call, so what is said must go to `on_turn`."""
+        self.held: tuple[Resource, int] | None = None
+        """The resource as the last claim wrote it, which saves reading it again to release it."""
+        self.drafts: list[Draft] = []
+        self.writes: dict[str, Write] = {}
+        self.changed = False
+        """Set it for a change that journals nothing."""
+        self.remove: Literal["payloads", "rows"] | None = None
+        self._spoke: dict[str, Case] = {}
+
+    async def case(self, id: str) -> Case:
+        """A case of this conversation, brought back from its file if it has settled."""
+        wanted = case_of(id)
+        for case in self.record.cases:
+            if case.id == wanted:
+                return case
+        filed = (await self.ledger.file(wanted)).case
+        if filed is None:
+            raise StoreError(f"The case {wanted!r} is missing. Restore the store from a backup.")
+        self.record.cases.append(filed)
+        return filed
+
+    def start_case(self) -> Case:
+        case = Case(secrets.token_hex(10))
+        self.record.cases.append(case)
+        return case
+
+    def write(
+        self, key: str, record: object, expect: int | None = None, lists: Mapping[str, float] = {}
+    ) -> None:
+        """Write another record in the same commit. None deletes it."""
+        self.writes[key] = Write(key, expect, None if record is None else dump(record), lists)
+
+    def log(self, kind: Kind, case: Case, payload: dict[str, Any], /, **detail: Any) -> None:
+        self.drafts.append((kind, case.id, case.state, detail, payload))
+
+    def move(self, case: Case, to: State, outcome: Outcome | None = None) -> None:
+        source = case.state
+        if (source, to) not in MOVES:
+            raise RuntimeError(f"The table has no move from {source} to {to}.")
+        case.state, case.outcome = to, outcome
+        self.log("move", case, {}, source=source, move=MOVES[source, to], outcome=outcome)
+
+    def attend(self, case: Case) -> None:
+        """Begin a new turn of this case: what it last said is no longer its present word."""
+        if case.id not in self._spoke:
+            self._spoke[case.id] = case
+            case.said = []
+        self.record.latest = case.id
+
+    def post(self, case: Case, author: Author, text: str, **detail: Any) -> None:
+        self.attend(case)
+        case.said.append(Message(text, author))
+        self.record.asking = None
+        self.log("message", case, {"text": text}, author=author, **detail)
+
+    def words(self, case: Case, key: str, **values: str) -> str:
+        return self.ledger.language.say(key, reference=case.id, **values)
+
+    def say(self, case: Case, key: str, **values: str) -> None:
+        self.post(case, Author.RUNTIME, self.words(case, key, **values))
+
+    def turn(self, case: Case) -> Turn:
+        messages = list(case.said)
+        if not (messages or case.open or case.state in FINAL):
+            messages.append(Message(self.words(case, "under_way"), Author.RUNTIME))
+        return Turn(
+            self.record.id,
+            self.record.user,
+            case.id,
+            case.state,
+            messages,
+            dict(case.slots),
+            case.plan.public() if case.plan else None,
+            case.waiting_for,
+            case.outcome,
+        )
+
+    async def commit(self) -> bool:
+        """False if the conversation, or a record that a decision rested on, has changed since."""
+        if not (self.drafts or self.writes or self.changed):
+            return True
+        rows = self._seal()
+        self._keep_for_on_turn()
+        self._file_settled_cases()
+        self.record.updated = self.now if rows else self.record.updated
+        key = conversation_key(self.record.id)
+        own = self.writes.pop(key, None) or Write(
+            key, self.version, dump(self.record), self._lists()
+        )
+        if not await self._send(
+            Commit(self.record.id, [own, *self.writes.values()], rows, self.remove)
+        ):
+            return False
+        telemetry.count(self.drafts)
+        self.version += 1
+        self.drafts, self.writes, self._spoke = [], {}, {}
+        self.changed, self.remove = False, None
+        return True
+
+    async def _send(self, commit: Commit) -> bool:
+        store = self.ledger.store
+        for pause in (*RESEND_PAUSES, None):
+            try:
+                if await store.commit(commit):
+                    return True
+                if not commit.rows:
+                    return False
+                # What moved the version may be this very commit, sent before, its answer lost.
+                first = commit.rows[0]
+                found = await store.rows(commit.journal, first.seq - 1, 1)
+                return bool(found) and found[0].hash == first.hash
+            except StoreUnavailable:
+                if pause is None:
+                    raise
+                await asyncio.sleep(pause)
+        return False
+
+    def _seal(self) -> list[Row]:
+        record, rows = self.record, []
+        for draft in self.drafts:
+            record.seq += 1
+            envelope, payload = journal.seal(draft, record.seq, self.now)
+            record.head = journal.link(record.head or record.id, envelope)
+            rows.append(Row(record.seq, draft[0], envelope, payload, record.head))
+        return rows
+
+    def _keep_for_on_turn(self) -> None:
+        if self.unheard and self.ledger.notifies:
+            # This worker delivers it next. The sweep does, should this worker die first.
+            due = self.now + self.settings.retry.total_seconds()
+            for case in self._spoke.values():
+                if case.said:
+                    self.record.outbox.append(Notice(self.record.seq, self.turn(case), due))
+
+    def _file_settled_cases(self) -> None:
+        record = self.record
+        for case in [case for case in record.cases if case.settled]:
+            self.write(case_key(case.id), CaseFile(record.id, case))
+            record.cases.remove(case)
+
+    def _lists(self) -> dict[str, float]:
+        record = self.record
+        lists = {RECENT: record.updated}
+        due = [notice.due for notice in record.outbox]
+        waiting = []
+        for case in record.cases:
+            due += case.due()
+            waiting += case.needs_person()
+        if record.erasing and not any(case.troubled for case in record.cases):
+            due.append(self.now)
+        if due:
+            lists[DUE] = min(due)
+        if waiting:
+            lists[INBOX] = min(waiting)
+        if record.user is not None:
+            lists[conversations_of(record.user)] = 0
+        return lists

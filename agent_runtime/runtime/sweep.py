@@ -1,0 +1,177 @@
+"""What falls due with time: expiries, lapsed leases, reconciling, unfinished plans, `on_turn`.
+
+Every step is an ordinary conditional commit, so any number of workers may sweep at once.
+"""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from agent_runtime.core.errors import NotFound
+from agent_runtime.core.records import ActionRecord, Case, Conversation, load
+from agent_runtime.core.states import Status
+from agent_runtime.gate.hooks import Context
+from agent_runtime.gate.registry import Bound
+from agent_runtime.runtime import cases
+from agent_runtime.runtime.evidence import Report, action_of, settle
+from agent_runtime.runtime.executor import Executor
+from agent_runtime.runtime.gate import load_facts
+from agent_runtime.runtime.ledger import Transaction
+from agent_runtime.runtime.retention import erase_conversation
+from agent_runtime.runtime.tasks import log
+from agent_runtime.stores.base import DUE, Listed
+
+AT_ONCE = 32
+MOST_SENDS = 5
+
+
+@dataclass(slots=True)
+class Sweeper:
+    executor: Executor
+
+    async def sweep(self, stop: asyncio.Event | None = None) -> int:
+        """Returns how many conversations had something due. One that fails holds up no other."""
+        ledger = self.executor.ledger
+        seen: set[str] = set()
+        errors: list[Exception] = []
+        slots = asyncio.Semaphore(AT_ONCE)
+        working: set[asyncio.Task[None]] = set()
+
+        async def attend(item: Listed) -> None:
+            try:
+                await self._conversation(load(Conversation, item.key, item.body))
+            except NotFound:
+                pass  # Pruned meanwhile.
+            except Exception as error:
+                errors.append(error)
+            finally:
+                slots.release()
+
+        async for item in ledger.listed(DUE, until=ledger.now()):
+            if stop and stop.is_set():
+                break
+            if item.key not in seen:
+                seen.add(item.key)
+                await slots.acquire()
+                working = {task for task in working if not task.done()}
+                working.add(self.executor.tasks.spawn(attend(item)))
+        if working:
+            await asyncio.wait(working)
+        if errors:
+            raise errors[0]
+        return len(seen)
+
+    async def sweep_until(self, stop: asyncio.Event) -> None:
+        pause = self.executor.ledger.settings.sweep_every.total_seconds()
+        while not stop.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), pause)
+                return
+            try:
+                await self.sweep(stop)
+            except Exception as error:
+                log.error("A sweep failed with %s. Call sweep() to see why.", type(error).__name__)
+
+    async def _conversation(self, record: Conversation) -> None:
+        executor, now = self.executor, self.executor.ledger.now()
+        apply = partial(executor.apply, record.id, by_customer=False, wait=False)
+        if any(notice.due <= now for notice in record.outbox):
+            await executor.outbox.deliver(await executor.ledger.open(record.id))
+        for case in record.cases:
+            if any(at <= now for at in case.due()):
+                turn = await apply(partial(_lapse, case.id))
+                for action in turn.plan.actions if turn.plan and case.troubled else ():
+                    if action.status is Status.UNKNOWN:
+                        await self._reconcile(record.id, action.id)
+        if record.erasing:
+            await erase_conversation(executor.ledger, record.id)
+
+    async def _reconcile(self, conversation: str, action_id: str) -> None:
+        executor = self.executor
+        tx = await executor.ledger.open(conversation)
+        case = await tx.case(action_id)
+        action = action_of(case, action_id)
+        if action is None or action.due is None or action.due > tx.now:
+            return
+        bound, ctx = executor.gate.registry.rebind(action), executor.gate.context(tx, action_id)
+        if bound and not case.erased:
+            report = await self._inquire(tx, case, action, bound, ctx)
+        else:
+            report = Report("reconcile", Status.UNKNOWN, "Its tool is gone or has changed.")
+        if report is None:
+            return
+        report.sends = action.sends
+
+        async def decide(tx: Transaction) -> Case:
+            case = await tx.case(action_id)
+            if now := action_of(case, action_id):
+                if report.finding != now.finding or report.status is not now.status:
+                    await settle(tx, case, now, report)
+                if now.status is Status.UNKNOWN and now.sends == action.sends:
+                    if report.source == "resend":
+                        now.lease = 0
+                    now.due = tx.now + tx.settings.pause(now.looks)
+                    now.looks, tx.changed = now.looks + 1, True
+            return case
+
+        await executor.apply(conversation, decide, by_customer=False, wait=False)
+
+    async def _inquire(
+        self, tx: Transaction, case: Case, action: ActionRecord, bound: Bound, ctx: Context
+    ) -> Report | None:
+        """Ask the hook, and then the service itself if it deduplicates. None: another worker is."""
+        tool, has_facts = bound.tool, False
+        report = Report("reconcile", Status.UNKNOWN, action.finding)
+        with suppress(Exception):  # A hook that looks only for the key can do without them.
+            await load_facts(bound, ctx)
+            has_facts = True
+        if tool.reconciler:
+            try:
+                async with asyncio.timeout(tool.timeout):
+                    result = await tool.reconciler(ctx, bound.model.__dict__)
+            except Exception as error:
+                report = Report.raised("reconcile", error)
+            else:
+                if result is not None and result is not False:
+                    return await Report.returned("reconcile", bound, ctx, result)
+                report.finding = "The reconcile hook cannot tell yet."
+        now = tx.now = tx.ledger.now()
+        if report.status is Status.UNKNOWN and has_facts and not (report.pending or action.pending):
+            # Half the window leaves room for a slow request and for clocks that differ.
+            closes = action.sent + (tool.dedup_window or 0) / 2
+            if now < closes and action.sends < MOST_SENDS and not action.reviewed:
+                return await self._resend(tx, case, action, bound, ctx, closes)
+        return report
+
+    async def _resend(
+        self,
+        tx: Transaction,
+        case: Case,
+        action: ActionRecord,
+        bound: Bound,
+        ctx: Context,
+        closes: float,
+    ) -> Report | None:
+        send_by = min(closes, tx.now + tx.settings.lease_margin.total_seconds())
+        action.sends += 1
+        action.lease = action.due = send_by + bound.tool.timeout
+        detail = {"action": action.id, "tool": action.tool, "status": action.status}
+        tx.log("action", case, {}, **detail, by="resend", send=action.sends)
+        if not await tx.commit():
+            return None
+        try:
+            async with asyncio.timeout(bound.tool.timeout):
+                return await self.executor.send("resend", bound, ctx, send_by)
+        except TimeoutError as error:
+            return Report.raised("resend", error)
+
+
+async def _lapse(case_id: str, tx: Transaction) -> Case:
+    case = await tx.case(case_id)
+    cases.expire(tx, case)
+    for action in case.actions:
+        if action.status is Status.RUNNING and action.lease <= tx.now:
+            report = Report("lease", Status.UNKNOWN, "Its worker stopped before it had a result.")
+            await settle(tx, case, action, report)
+    return case

@@ -1,0 +1,152 @@
+"""Holding a model's answer against the table, the registry, the checks and the gate.
+
+Nothing here changes the case, so a refused proposal changes nothing.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from inspect import isawaitable
+from typing import Any
+
+from agent_runtime.core.proposals import Intent, Proposal, ProposedCall, Refused
+from agent_runtime.core.records import Case
+from agent_runtime.core.states import CHOICES, State
+from agent_runtime.core.turns import Record
+from agent_runtime.gate.policy import Decision
+from agent_runtime.gate.registry import Bound
+from agent_runtime.gate.tools import Risk
+from agent_runtime.models.base import Response
+from agent_runtime.models.reading import drop_nulls, read_object, validate
+from agent_runtime.runtime import cases
+from agent_runtime.runtime.briefing import Briefing
+from agent_runtime.runtime.gate import Gate, Look
+from agent_runtime.runtime.ledger import Transaction
+from agent_runtime.runtime.tasks import log
+
+Check = Callable[[Proposal, Record], Any]
+"""Returns why a proposal is wrong, for the model, or None. Sync or async."""
+
+
+class Denied(Refused):
+    def __init__(self, tool: str, reason: str) -> None:
+        super().__init__(f"`{tool}` was denied: {reason} Do not try it again. Tell the customer.")
+        self.reason = reason
+
+
+@dataclass(slots=True)
+class Accepted:
+    proposal: Proposal
+    target: State
+    slots: dict[str, Any]
+    lookups: list[Look] = field(default_factory=list)
+    actions: list[Look] = field(default_factory=list)
+    """Empty where the waiting plan stands as it is."""
+
+
+def read_proposal(response: Response) -> Proposal:
+    """Calls arrive as the provider's own or inside the object, and beside them text is optional."""
+    if not response.calls:
+        return validate(Proposal, read_object(response.text))
+    has_object = "{" in response.text and "next_state" in response.text
+    proposal = validate(Proposal, read_object(response.text)) if has_object else Proposal()
+    if proposal.calls:
+        raise Refused("Make calls as tool calls only, not in the JSON as well.")
+    proposal.calls = [
+        ProposedCall(tool=call.name, args=read_object(call.arguments.strip() or "{}"))
+        for call in response.calls
+    ]
+    return proposal
+
+
+@dataclass(slots=True)
+class Vetting:
+    gate: Gate
+    briefing: Briefing
+    checks: Sequence[Check]
+    tx: Transaction
+    case: Case
+    text: str
+
+    async def accept(self, proposal: Proposal, may_look_up: bool = False) -> Accepted:
+        case, settings = self.case, self.tx.settings
+        if len(proposal.calls) > settings.calls:
+            raise Refused(f"Make at most {settings.calls} calls at once.")
+        if len(proposal.reply) > settings.message_chars:
+            raise Refused("The reply is too long.")
+        calls = [self._bind(call) for call in proposal.calls]
+        lookups = [call for call in calls if call.tool.risk is Risk.READ]
+        actions = [call for call in calls if call.tool.risk is not Risk.READ]
+        if lookups and not may_look_up:
+            raise Refused("No more lookups in this turn. Answer with what you have.")
+        slots = self.briefing.patch(case.slots, proposal.slots)
+        target = self._target(proposal, bool(lookups), bool(actions))
+        if [(a.tool.name, a.args) for a in actions] == [(a.tool, a.args) for a in case.actions]:
+            actions = []
+        if target is State.EXECUTE and (actions or slots != {**slots, **case.slots}):
+            raise Refused('That changes the plan. Propose the changed calls with "confirm".')
+        if actions and len(self.tx.record.cases) > settings.open_cases:
+            raise Refused("Too many requests are under way. Ask the customer to wait for them.")
+        await self._check(proposal)
+        accepted = Accepted(proposal, target, slots)
+        for call in lookups:
+            accepted.lookups.append(await self._look(call, "lookup"))
+        for number, call in enumerate(actions, 1):
+            id = f"{cases.next_plan_id(case)}-{number}"
+            accepted.actions.append(await self._look(call, "proposal", id, accepted.actions))
+        return accepted
+
+    def _bind(self, call: ProposedCall) -> Bound:
+        registry = self.gate.registry
+        return registry.bind(call.tool, drop_nulls(registry.find(call.tool).schema, call.args))
+
+    def _target(self, proposal: Proposal, lookups: bool, actions: bool) -> State:
+        state = self.case.state
+        target = proposal.next_state or state
+        if target not in CHOICES[state]:
+            choices = ", ".join(CHOICES[state])
+            raise Refused(f"From {state} you cannot go to {target}. Choose from: {choices}.")
+        if target is State.FAILED or proposal.intent is Intent.HAND_OFF:
+            if lookups or actions:
+                raise Refused("Make no calls when you give up or hand off.")
+            return State.FAILED
+        if target is State.EXECUTE:
+            if lookups:
+                raise Refused('Make no lookups with "execute".')
+            return target
+        if actions:
+            return State.CONFIRM
+        if lookups:
+            return state  # The move is made by the answer that follows their results.
+        if target is State.CONFIRM and self.case.plan is None:
+            raise Refused('"confirm" needs a call to an action tool. To ask, use "collect".')
+        return target
+
+    async def _check(self, proposal: Proposal) -> None:
+        if not self.checks:
+            return
+        record, case = self.tx.record, self.case
+        live = [a.public() for each in record.cases if not each.open for a in each.actions]
+        actions = list({action.id: action for action in (*record.done, *live)}.values())
+        plan = case.plan.public() if case.plan else None
+        view = Record(
+            record.user, self.text, case.state, dict(case.slots), plan, actions, self.gate.deps
+        )
+        for check in self.checks:
+            try:
+                problem = check(proposal, view)
+                problem = await problem if isawaitable(problem) else problem
+            except Exception as error:
+                log.warning("A check raised %s, so the proposal is refused.", type(error).__name__)
+                raise Refused("A check could not be made on that answer.") from None
+            if problem is not None:
+                raise Refused(str(problem))
+
+    async def _look(
+        self, call: Bound, stage: str, id: str = "", earlier: Sequence[Look] = ()
+    ) -> Look:
+        look = await self.gate.look(self.tx, self.case, call, stage, id, earlier)
+        if look.ruling.decision is Decision.DENY:
+            raise Denied(call.tool.name, look.ruling.reason)
+        if look.ruling.decision is Decision.ESCALATE and stage == "lookup":
+            raise Refused(f"Only staff may run `{call.tool.name}` here. Offer to hand off.")
+        return look
