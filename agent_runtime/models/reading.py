@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from agent_runtime.core.proposals import Refused, explain
-from agent_runtime.models.schemas import Schema, branches, kinds
+from agent_runtime.models.schemas import Schema, branches, items, kinds, members
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -30,11 +30,11 @@ _LANDMARK = re.compile(
 _END_OF_THOUGHT = re.compile(rf"</(?:{THINK})>", re.IGNORECASE)
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    if len(members) != len(pairs):
+def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) != len(pairs):
         raise Refused("An object has the same key twice.")
-    return members
+    return found
 
 
 def _finite(literal: str) -> float:
@@ -46,13 +46,14 @@ def _finite(literal: str) -> float:
 
 # Not strict: a line break written straight into a string has only one meaning.
 _DECODER = json.JSONDecoder(
-    object_pairs_hook=_unique, parse_float=_finite, parse_constant=_finite, strict=False
+    object_pairs_hook=unique, parse_float=_finite, parse_constant=_finite, strict=False
 )
 
 
 def read_object(text: str) -> dict[str, Any]:
     """The one JSON object in `text`. Raises `Refused`, with a reason for the model."""
-    check_size(text)
+    if len(text) > MAX_CHARACTERS:
+        raise Refused(f"The answer is longer than {MAX_CHARACTERS} characters.")
     text = text.strip()
     if text[:1] == "{":
         value, end = _decode(text, 0)
@@ -60,11 +61,6 @@ def read_object(text: str) -> dict[str, Any]:
     else:
         found = _search(_unquoted(text))
     return found
-
-
-def check_size(text: str) -> None:
-    if len(text) > MAX_CHARACTERS:
-        raise Refused(f"The answer is longer than {MAX_CHARACTERS} characters.")
 
 
 def _unquoted(text: str) -> str:
@@ -145,8 +141,7 @@ def validate(model: type[M], data: Any) -> M:
     try:
         return model.model_validate(data)
     except ValidationError:
-        schema = json_schema(model)
-        data = _tidy([schema], data, schema, unpack=True)
+        data = drop_nulls(json_schema(model), data)
     try:
         # As JSON, so that a strict model too takes a date or an enum from a string.
         return model.model_validate_json(json.dumps(data))
@@ -160,53 +155,49 @@ def json_schema(model: type[BaseModel]) -> Schema:
 
 
 def drop_nulls(schema: Schema, data: Any) -> Any:
-    """`data` without the nulls that stand for an optional property left out, at any depth."""
-    return _tidy([schema], data, schema, unpack=False) if _has_null(data) else data
+    """`data` without the nulls that stand for an optional property left out, at any depth.
+
+    A string of JSON is decoded where the schema wants an object or a list. Raises `Refused`.
+    """
+    return _tidy([schema], data, schema, 0) if _untidy(data) else data
 
 
-def _has_null(data: Any) -> bool:
+def _untidy(data: Any) -> bool:
     if isinstance(data, dict):
-        return any(map(_has_null, data.values()))
-    return any(map(_has_null, data)) if isinstance(data, list) else data is None
+        return any(map(_untidy, data.values()))
+    return any(map(_untidy, data)) if isinstance(data, list) else data is None or _packed(data)
 
 
-def _tidy(schemas: list[Any], data: Any, root: Schema, *, unpack: bool) -> Any:
+def _packed(data: Any) -> bool:
+    return isinstance(data, str) and data.lstrip()[:1] in ("{", "[")
+
+
+def _tidy(schemas: list[Any], data: Any, root: Schema, depth: int) -> Any:
     """Walk `data` beside the schemas that may describe it."""
+    if depth > MAX_DEPTH:
+        raise Refused(TOO_DEEP)
     options = branches(schemas, root)
-    if unpack and isinstance(data, str) and data.lstrip()[:1] in ("{", "["):
+    if _packed(data):
         wanted = kinds(options)
         if "string" not in wanted and wanted & {"object", "array"}:
             packed = data.strip()
             value, end = _decode(packed, 0)
             data = value if end == len(packed) else data
     if isinstance(data, list):
-        arrays = [option for option in options if "array" in kinds([option])]
-        return [
-            _tidy([_item(array, index) for array in arrays], item, root, unpack=unpack)
-            for index, item in enumerate(data)
-        ]
+        return [_tidy(items(options, n), item, root, depth + 1) for n, item in enumerate(data)]
     if not isinstance(data, dict):
         return data
-    objects = [option for option in options if "object" in kinds([option])]
-    objects = [option for option in objects if _fits(option, data)] or objects
+    objects = [option for option in options if _fits(option, data)] or options
     tidied = {}
     for key, value in data.items():
-        inner = [
-            option.get("properties", {}).get(key, option.get("additionalProperties", True))
-            for option in objects
-        ]
+        inner = members(objects, key)
         optional = any(
             key in option.get("properties", ()) and key not in option.get("required", ())
             for option in objects
         )
         if value is not None or not optional or "null" in kinds(branches(inner, root)):
-            tidied[key] = _tidy(inner, value, root, unpack=unpack)
+            tidied[key] = _tidy(inner, value, root, depth + 1)
     return tidied
-
-
-def _item(array: Schema, index: int) -> Any:
-    leading = array.get("prefixItems", ())
-    return leading[index] if index < len(leading) else array.get("items", True)
 
 
 def _fits(option: Schema, data: dict[str, Any]) -> bool:
