@@ -1,0 +1,83 @@
+"""What the commands share: their options, and output in which other people's text stays text."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Annotated, TypeVar
+
+import typer
+from pydantic_core import to_json
+
+from agent_runtime.agent import Agent
+
+T = TypeVar("T")
+
+DEFAULT_APP = "app:agent"
+AppOption = Annotated[
+    str, typer.Option("--app", metavar="MODULE:NAME", help="The agent, or file.py:name.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+
+# Controls move the cursor, direction marks reorder a line, and half a character cannot be printed.
+_ACTIVE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]",
+)
+
+
+def inert(text: object) -> str:
+    """The text with whatever a terminal would obey spelled out, as in \\u001b."""
+    return _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", str(text))
+
+
+def say(text: object = "", style: str = "", *, err: bool = False) -> None:
+    """Print text as it is: no markup, no wrapping. `style` is Rich's, and only for a terminal."""
+    from rich.console import Console
+    from rich.text import Text
+
+    Console(stderr=err).print(Text(inert(text), style), soft_wrap=True)
+
+
+def print_json(value: object) -> None:
+    """One value on one line. Dataclasses, enums and times are taken as they are."""
+    print(inert(to_json(value, fallback=str).decode()))
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Only the last column wraps, so that ids can be copied."""
+    from rich.box import SIMPLE_HEAD
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    cells = [[Text(inert("" if cell is None else cell)) for cell in row] for row in rows]
+    for column in columns:
+        table.add_column(Text(column), overflow="fold", no_wrap=column != columns[-1])
+    for row in cells:
+        table.add_row(*row)
+    console = Console()
+    fixed = sum(
+        max([len(column), *(row[index].cell_len for row in cells)]) + 2
+        for index, column in enumerate(columns[:-1])
+    )
+    console.width = max(console.width, fixed + 40) if console.is_terminal else fixed + 120
+    console.print(table)
+
+
+def run(agent: Agent, work: Callable[[], Awaitable[T]]) -> T:
+    """Do the work and close the agent, with no sweep in the background."""
+
+    async def main() -> T:
+        try:
+            return await work()
+        finally:
+            await agent.close()
+
+    return asyncio.run(main())
+
+
+def describe_model(agent: Agent) -> str:
+    """A sentence for the start of a chat or a server."""
+    if agent.model is None or agent.model.name.startswith("test:"):
+        return "No language model is running: a few fixed rules stand in for one."
+    return f"The model is {agent.model.name}."
