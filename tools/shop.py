@@ -88,8 +88,8 @@ class Shop:
     def refunds(self, customer: str | None = None) -> list[Refund]:
         """One customer's refunds, or everyone's."""
         query = """
-            SELECT * FROM refunds
-            WHERE :customer IS NULL OR order_id IN (SELECT id FROM orders WHERE customer = :customer)"""
+            SELECT * FROM refunds WHERE :customer IS NULL
+                OR order_id IN (SELECT id FROM orders WHERE customer = :customer)"""
         with self._database() as db:
             return [Refund(*row) for row in db.execute(query, {"customer": customer})]
 

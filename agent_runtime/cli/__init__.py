@@ -1,11 +1,56 @@
 """The `agent-runtime` command: its list of commands, and the one place where errors are shown."""
 
+from typing import Annotated
+
 import typer
 
+from agent_runtime.cli import chat, record, staff, start
 from agent_runtime.cli.common import say
 from agent_runtime.core.errors import AgentError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"agent-runtime {version('controlled-agent-runtime')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Put a language model in front of customers and money: it proposes, the runtime decides."""
+
+
+for command in (
+    start.demo,
+    start.init,
+    chat.chat,
+    staff.inbox,
+    staff.approve,
+    staff.reject,
+    staff.resolve,
+    staff.reply,
+    staff.release,
+    staff.sweep,
+    record.show,
+    record.erase,
+    record.prune,
+    record.graph,
+):
+    app.command()(command)
+app.add_typer(record.audit, name="audit")
 
 
 def main() -> None:

@@ -2,13 +2,18 @@
 
 import asyncio
 import re
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Annotated, TypeVar
 
 import typer
 from pydantic_core import to_json
 
 from agent_runtime.agent import Agent
+from agent_runtime.core.errors import ConfigError
+from agent_runtime.project import load_agent
+from agent_runtime.stores.memory import MemoryStore
 
 T = TypeVar("T")
 
@@ -29,12 +34,21 @@ def inert(text: object) -> str:
     return _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", str(text))
 
 
+def indented(label: str, text: str) -> str:
+    """Later lines stand under the first, so that none can pass for a line of someone else's."""
+    return label + text.replace("\n", "\n" + " " * len(label))
+
+
 def say(text: object = "", style: str = "", *, err: bool = False) -> None:
     """Print text as it is: no markup, no wrapping. `style` is Rich's, and only for a terminal."""
+    stream = sys.stderr if err else sys.stdout
+    if not (style and stream.isatty()):
+        print(inert(text), file=stream, flush=True)
+        return
     from rich.console import Console
     from rich.text import Text
 
-    Console(stderr=err).print(Text(inert(text), style), soft_wrap=True)
+    Console(file=stream).print(Text(inert(text), style), soft_wrap=True)
 
 
 def print_json(value: object) -> None:
@@ -62,6 +76,20 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     )
     console.width = max(console.width, fixed + 40) if console.is_terminal else fixed + 120
     console.print(table)
+
+
+def stored_agent(spec: str) -> Agent:
+    """The agent, if its store exists. A new, empty one would report that all is well."""
+    agent = load_agent(spec)
+    if isinstance(agent.store, MemoryStore):
+        raise ConfigError("This agent's store is memory://, which no other process can read.")
+    path: Path | None = getattr(agent.store, "path", None)
+    if path and not path.exists():
+        raise ConfigError(
+            f"There is no store at {path}. Run this in the folder and with the settings that the "
+            "agent runs with, or start a conversation with `agent-runtime chat`."
+        )
+    return agent
 
 
 def run(agent: Agent, work: Callable[[], Awaitable[T]]) -> T:
