@@ -21,6 +21,7 @@ from agent_runtime.gate.hooks import Context
 from agent_runtime.gate.policy import Call, Policy, Verdict, allow, deny, escalate
 from agent_runtime.gate.tools import NoEffect, Pending, Risk, Tool, tool
 from agent_runtime.models.extract import extract, extract_sync
+from agent_runtime.models.fallback import Fallback
 from agent_runtime.models.history import History
 from agent_runtime.models.registry import get_model
 
@@ -32,6 +33,7 @@ __all__ = [
     "Conflict",
     "Context",
     "Delta",
+    "Fallback",
     "Forbidden",
     "History",
     "InvalidInput",

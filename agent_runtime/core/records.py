@@ -248,10 +248,10 @@ class Seen(_Checked):
 class Resource(_Checked):
     holders: dict[str, float] = field(default_factory=dict)
     """Action id to the end of its lease. A holder without a live lease is in doubt."""
-    last: tuple[str, str] | None = None
-    """The fingerprint and id of the last action that took effect."""
-    ruled_out: tuple[str, str] | None = None
-    """The same for the last that a reviewer called "not applied"."""
+    last: dict[str, str] = field(default_factory=dict)
+    """Action id to fingerprint, for the last plan that took effect here."""
+    ruled_out: dict[str, str] = field(default_factory=dict)
+    """The same for the last few that a reviewer called "not applied", and that may yet land."""
 
 
 @dataclass(slots=True)

@@ -103,9 +103,14 @@ class Hook:
                 before()
             return self.function(**arguments)
 
-        if self.is_async:
-            return await call()
-        return call() if inline else await in_thread(call)
+        try:
+            if self.is_async:
+                return await call()
+            return call() if inline else await in_thread(call)
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise RuntimeError("It let another task's cancellation escape.") from error
 
 
 async def call(function: Callable[..., Any], *args: Any) -> Any:

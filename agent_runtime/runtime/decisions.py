@@ -171,6 +171,8 @@ class Decisions:
             disputed = action.contradicted is not None and (applied or action.reviewed)
             if action.status not in (Status.RUNNING, Status.UNKNOWN) and not disputed:
                 raise Conflict(f"The action {action_id!r} is {action.status}, and not in doubt.")
+            if disputed and not applied and case.plan and case.plan.in_doubt:
+                raise Conflict("A later action of this plan is in doubt. Settle that one first.")
             action.contradicted = None
             decision = "applied" if applied else "not_applied"
             payload = {"note": _note(note)}

@@ -15,7 +15,7 @@ from agent_runtime.gate.registry import Bound
 from agent_runtime.gate.tools import NoEffect, Pending
 from agent_runtime.runtime import cases
 from agent_runtime.runtime.claims import record_deed, touch_history
-from agent_runtime.runtime.ledger import Transaction
+from agent_runtime.runtime.ledger import Transaction, case_of
 
 REMEMBERED = 10
 
@@ -63,7 +63,7 @@ def _weigh(action: ActionRecord, report: Report) -> Status:
         return Status.OK
     if action.status is Status.FAILED and status is Status.UNKNOWN:
         # The call was still on its way when the reviewer looked, so the doubt is back.
-        returned_late = action.reviewed and (report.source == "tool" or report.pending)
+        returned_late = action.reviewed and (report.source in ("tool", "resend") or report.pending)
         return Status.UNKNOWN if returned_late else Status.FAILED
     return status
 
@@ -71,8 +71,9 @@ def _weigh(action: ActionRecord, report: Report) -> Status:
 async def settle(tx: Transaction, case: Case, action: ActionRecord, report: Report) -> None:
     was, status = action.status, _weigh(action, report)
     news = status is not was or (status is Status.UNKNOWN and report.pending and not action.pending)
-    disputed = {was, report.status} == {Status.OK, Status.FAILED} and report.source != "reviewer"
-    if disputed and (news or action.reviewed):
+    landed_after_all = news and status is Status.OK and case.state in FINAL
+    never_landed = was is Status.OK and action.reviewed and report.status is Status.FAILED
+    if (landed_after_all or never_landed) and report.source != "reviewer":
         action.contradicted = tx.now
     elif not news and (status is not Status.UNKNOWN or report.source in ("timeout", "lease")):
         return
@@ -100,16 +101,17 @@ async def _account(
         return
     resource, version = tx.held or await _read_resource(tx, action.resource)
     tx.held = None
-    mark = report.fingerprint or fingerprint(action.tool, action.args), action.id
+    mark = report.fingerprint or fingerprint(action.tool, action.args)
     resource.holders.pop(action.id, None)
     done = [each for each in tx.record.done if each.id != action.id]
     if action.status is Status.UNKNOWN:
         resource.holders[action.id] = 0
     elif action.status is Status.OK:
-        resource.last = mark
+        own_plan = {id: each for id, each in resource.last.items() if case_of(id) == case.id}
+        resource.last = (resource.last if case.state in FINAL else own_plan) | {action.id: mark}
         done.append(Action(action.id, action.tool, action.args, action.status))
     elif action.reviewed:
-        resource.ruled_out = mark
+        resource.ruled_out = dict([*resource.ruled_out.items(), (action.id, mark)][-REMEMBERED:])
     tx.record.done = done[-REMEMBERED:]
     tx.write(action.resource, resource, version)
     record_deed(tx, case, action)

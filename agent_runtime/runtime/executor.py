@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
 from agent_runtime.core.errors import StoreError
 from agent_runtime.core.records import Case
@@ -35,11 +36,12 @@ class _Run:
     answer: asyncio.Future[Turn | None]
     by_customer: bool
     wait_until: float
-    timed_out: bool = False
+    overdue: bool = False
+    """It is only waiting to record a result now. The sweep takes the plan further."""
 
     @property
     def unheard(self) -> bool:
-        return not self.by_customer or self.timed_out or self.answer.done()
+        return not self.by_customer or self.overdue or self.answer.done()
 
     def reply(self, turn: Turn | None) -> None:
         if not self.answer.done():
@@ -112,14 +114,26 @@ class Executor:
                 if isinstance(step, Claim):
                     report = await self._call(run, step)
                     tx, case = await self._keep(run, tx, step.look.ctx.idempotency_key, report)
-                    if case.state in FINAL or report.status is not Status.OK:
+                    if case.state in FINAL or report.status is not Status.OK or run.overdue:
                         break
                 else:
                     await self._wait(run, step)
                 tx, case, step = await self._next(run, case.id)
+            if run.answer.cancelled() and not tx.unheard:  # The caller left during the last commit.
+                tx, case = await self._repeat_for_on_turn(run, case.id)
             run.reply(await self._finish(tx, case))
         except BaseException as error:
             run.fail(error)
+
+    async def _repeat_for_on_turn(self, run: _Run, case_id: str) -> tuple[Transaction, Case]:
+        attempt = 0
+        while True:
+            tx = await self.ledger.open(run.conversation, attempt)
+            case, tx.unheard = await tx.case(case_id), True
+            tx.notify(case)
+            if await tx.commit():
+                return tx, case
+            attempt += 1
 
     async def _next(self, run: _Run, case_id: str) -> tuple[Transaction, Case, Claim | Busy | None]:
         attempt = 0
@@ -144,16 +158,19 @@ class Executor:
         look, task = claim.look, asyncio.current_task()
 
         def time_out() -> None:
-            run.timed_out = True
+            self._fall_overdue(run, task)
             self.tasks.spawn(self._give_up_waiting(run, look.ctx.idempotency_key))
-            if task:
-                self.tasks.overdue(task, self.ledger.settings.late_result.total_seconds())
 
         timer = asyncio.get_running_loop().call_later(look.bound.tool.timeout, time_out)
         try:
             return await self.send("tool", look.bound, look.ctx, claim.send_by)
         finally:
             timer.cancel()
+
+    def _fall_overdue(self, run: _Run, task: asyncio.Task[Any] | None) -> None:
+        run.overdue = True
+        if task:
+            self.tasks.overdue(task, self.ledger.settings.late_result.total_seconds())
 
     async def send(self, source: Source, bound: Bound, ctx: Context, send_by: float) -> Report:
         """Make a call that a committed lease entitles this worker to make."""
@@ -165,9 +182,9 @@ class Executor:
         with telemetry.span("tool", bound.tool.name, action=ctx.idempotency_key) as span:
             try:
                 result = await bound.tool.run(ctx, bound.model.__dict__, check_lease)
+            except (asyncio.CancelledError, GeneratorExit):
+                raise  # The process is going down. The lease will lapse.
             except BaseException as error:  # Whatever it is, the call may have gone through.
-                if _shutting_down(error):
-                    raise
                 span.fail(error)
                 return Report.raised(source, error)
         return await Report.returned(source, bound, ctx, result)
@@ -192,8 +209,7 @@ class Executor:
             except StoreError as error:
                 if not run.answer.done():
                     run.fail(error)
-                if task := asyncio.current_task():
-                    self.tasks.overdue(task, settings.late_result.total_seconds())
+                self._fall_overdue(run, asyncio.current_task())
             await asyncio.sleep(settings.pause(failures) / 10)
             tx, failures = None, failures + 1
 
@@ -216,11 +232,3 @@ class Executor:
             if await tx.commit():
                 return tx, case
             attempt += 1
-
-
-def _shutting_down(error: BaseException) -> bool:
-    """This task was cancelled, as against a tool that let some other cancellation escape."""
-    if isinstance(error, GeneratorExit):
-        return True
-    task = asyncio.current_task()
-    return isinstance(error, asyncio.CancelledError) and bool(task and task.cancelling())

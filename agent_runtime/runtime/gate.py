@@ -141,7 +141,7 @@ class Gate:
         past: dict[str, PastAction] = {}
         if look.history_version:
             name, since = history_of(tx.record.owner), tx.now - period.total_seconds()
-            async for item in tx.ledger.listed(name, since=since):
+            for item in await tx.ledger.snapshot(name, since):
                 deed = load(Deed, item.key, item.body)
                 at = datetime.fromtimestamp(deed.at, UTC)
                 erased = deed.args is None
@@ -170,7 +170,7 @@ class Gate:
             look.line = await tool.line(look.ctx, look.bound.model)
         except Exception as error:
             look.ruling = self.denial(tx, "cannot_check", describe(error))
-        if repeated := _repeats(look, earlier):
+        for repeated in _repeats(look, earlier):
             look.ruling.escalate("runtime:repeat", f"Identical to the earlier action {repeated}.")
 
     def denial(self, tx: Transaction, why: str, error: str | None = None) -> Ruling:
@@ -232,13 +232,11 @@ def _resource_key(look: Look) -> str | None:
         return None
 
 
-def _repeats(look: Look, earlier: Sequence[Look]) -> str | None:
-    """The id of the action on the same resource that this one is a likely repeat of."""
-    last, ruled_out = look.resource.last, look.resource.ruled_out
+def _repeats(look: Look, earlier: Sequence[Look]) -> list[str]:
+    """The ids of the actions on the same resource that this one is a likely repeat of."""
+    known = look.resource.last | look.resource.ruled_out
     for other in earlier:
         if look.key and other.key == look.key:
-            last = fingerprint(other.bound.tool.name, other.bound.args), other.ctx.idempotency_key
-    if last or ruled_out:
-        mine = fingerprint(look.bound.tool.name, look.bound.args)
-        return " and ".join(each[1] for each in (last, ruled_out) if each and each[0] == mine)
-    return None
+            known[other.ctx.idempotency_key] = fingerprint(other.bound.tool.name, other.bound.args)
+    mine = fingerprint(look.bound.tool.name, look.bound.args) if known else None
+    return [id for id, mark in known.items() if mark == mine]

@@ -98,10 +98,15 @@ class Ledger:
             raise NotFound(f"There is no plan or action {id!r}. Check the id and the store.")
         return load(CaseFile, key, stored.body)
 
-    async def listed(
-        self, name: str, since: float | None = None, until: float | None = None
-    ) -> AsyncIterator[Listed]:
-        after = None if since is None else (since, "")
+    async def snapshot(self, name: str, since: float) -> list[Listed]:
+        """A list as of one moment. Read in pages, a record that moved could be missed."""
+        limit = PAGE
+        while len(found := await self.store.scan(name, limit=limit, after=(since, ""))) == limit:
+            limit *= 8
+        return found
+
+    async def listed(self, name: str, until: float | None = None) -> AsyncIterator[Listed]:
+        after = None
         while True:
             page = await self.store.scan(name, limit=PAGE, after=after, until=until)
             for item in page:
@@ -189,6 +194,8 @@ class Transaction:
         self.attend(case)
         case.said.append(Message(text, author))
         self.record.asking = None
+        if author is Author.RUNTIME and not case.plans:  # So that its reference can be looked up.
+            self.write(case_key(case.id), CaseFile(self.record.id))
         self.log("message", case, {"text": text}, author=author, **detail)
 
     def words(self, case: Case, key: str, **values: str) -> str:
@@ -218,7 +225,8 @@ class Transaction:
         if not (self.drafts or self.writes or self.changed):
             return True
         rows = self._seal()
-        self._keep_for_on_turn()
+        for case in self._spoke.values() if self.unheard else ():
+            self.notify(case)
         self._file_settled_cases()
         self.record.updated = self.now if rows else self.record.updated
         key = conversation_key(self.record.id)
@@ -262,13 +270,13 @@ class Transaction:
             rows.append(Row(record.seq, draft[0], envelope, payload, record.head))
         return rows
 
-    def _keep_for_on_turn(self) -> None:
-        if self.unheard and self.ledger.notifies:
+    def notify(self, case: Case) -> None:
+        """Keep the case's present turn for `on_turn`."""
+        if self.ledger.notifies and case.said:
             # This worker delivers it next. The sweep does, should this worker die first.
             due = self.now + self.settings.retry.total_seconds()
-            for case in self._spoke.values():
-                if case.said:
-                    self.record.outbox.append(Notice(self.record.seq, self.turn(case), due))
+            self.record.outbox.append(Notice(self.record.seq, self.turn(case), due))
+            self.changed = True
 
     def _file_settled_cases(self) -> None:
         record = self.record

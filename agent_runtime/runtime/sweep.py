@@ -130,17 +130,18 @@ class Sweeper:
             try:
                 async with asyncio.timeout(tool.timeout):
                     result = await tool.reconciler(ctx, bound.model.__dict__)
+                found = bool(result)  # An empty list of matches is "not found", not a result.
             except Exception as error:
                 report = Report.raised("reconcile", error)
             else:
-                if result is not None and result is not False:
+                if found:
                     return await Report.returned("reconcile", bound, ctx, result)
                 report.finding = "The reconcile hook cannot tell yet."
         now = tx.now = tx.ledger.now()
         if report.status is Status.UNKNOWN and has_facts and not (report.pending or action.pending):
             # Half the window leaves room for a slow request and for clocks that differ.
             closes = action.sent + (tool.dedup_window or 0) / 2
-            if now < closes and action.sends < MOST_SENDS and not action.reviewed:
+            if now < closes and action.sends < MOST_SENDS and case.state not in FINAL:
                 return await self._resend(tx, case, action, bound, ctx, closes)
         return report
 

@@ -67,7 +67,7 @@ class SQLiteStore:
                 "A SQLite URL names a file: sqlite:///relative.db or sqlite:////absolute.db. "
                 "For a store without a file use memory://."
             )
-        self._path = Path(os.path.abspath(os.path.expanduser(name)))
+        self.path = Path(os.path.abspath(os.path.expanduser(name)))
         self._timeout = timeout
         self._commits: Batches[Commit, bool] = Batches()
         self._worker = Worker()
@@ -177,11 +177,11 @@ class SQLiteStore:
         # Closing a descriptor drops the process's locks on its file, so only a new file is
         # opened, and no other store connects meanwhile. The log inherits the file's mode.
         with _creating, contextlib.suppress(FileExistsError):
-            self._path.touch(0o600, exist_ok=False)
+            self.path.touch(0o600, exist_ok=False)
         with contextlib.ExitStack() as on_error:
-            writer = on_error.enter_context(contextlib.closing(_connect(self._path)))
+            writer = on_error.enter_context(contextlib.closing(_connect(self.path)))
             _prepare(writer)
-            self._writer, self._reader = writer, _connect(self._path)
+            self._writer, self._reader = writer, _connect(self.path)
             on_error.pop_all()
         return writer
 
@@ -196,22 +196,22 @@ class SQLiteStore:
         code = _code(error)
         if code == sqlite3.SQLITE_BUSY:
             return StoreUnavailable(
-                f"Another process has kept {self._path} locked for {self._timeout:g} seconds. "
+                f"Another process has kept {self.path} locked for {self._timeout:g} seconds. "
                 "End its transaction, then try again."
             )
         if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
-            return StoreUnavailable(f"Cannot use {self._path}: {error}. Check the disk's space.")
+            return StoreUnavailable(f"Cannot use {self.path}: {error}. Check the disk's space.")
         if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
             return StoreError(
-                f"{self._path} is not a SQLite database, or is damaged. "
+                f"{self.path} is not a SQLite database, or is damaged. "
                 "Name another file, or restore this one from a backup."
             )
         if isinstance(error, OSError) or code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
             return StoreError(
-                f"Cannot write to {self._path}: {error}. "
+                f"Cannot write to {self.path}: {error}. "
                 "Check that it is a file, in a folder that exists, and that both are writable."
             )
-        return StoreError(f"SQLite refused a request on {self._path}: {error}.")
+        return StoreError(f"SQLite refused a request on {self.path}: {error}.")
 
 
 def _code(error: BaseException) -> int:
