@@ -10,7 +10,7 @@ from functools import partial
 
 from agent_runtime.core.errors import NotFound
 from agent_runtime.core.records import ActionRecord, Case, Conversation, load
-from agent_runtime.core.states import Status
+from agent_runtime.core.states import FINAL, Status
 from agent_runtime.gate.hooks import Context
 from agent_runtime.gate.registry import Bound
 from agent_runtime.runtime import cases
