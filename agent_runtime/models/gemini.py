@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Mapping
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
+from contextvars import ContextVar
 from itertools import groupby
 from typing import Any, ClassVar
 
@@ -23,6 +24,14 @@ _UNSIGNED = "skip_thought_signature_validator"
 _MADE_UP_ID = "unnamed"
 _REFUSALS = "SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII MODEL_ARMOR"
 
+# Closing the SDK's stream leaves its connection open, and the model generating.
+_cleanup: ContextVar[AsyncExitStack] = ContextVar("cleanup")
+
+
+async def _close_afterwards(response: httpx2.Response) -> None:
+    if cleanup := _cleanup.get(None):
+        cleanup.push_async_callback(response.aclose)
+
 
 class Gemini(Provider[genai.Client]):
     prefix = "gemini"
@@ -34,6 +43,7 @@ class Gemini(Provider[genai.Client]):
     }
 
     def connect(self, http: httpx2.AsyncClient) -> genai.Client:
+        http.event_hooks["response"].append(_close_afterwards)
         # Its own client would be aiohttp's where that is installed, which retries unasked.
         options = types.HttpOptions(
             base_url=self.base_url, timeout=int(self.timeout * 1000), httpx_async_client=http
@@ -55,9 +65,10 @@ class Gemini(Provider[genai.Client]):
         if not stream:
             said.add(await client.aio.models.generate_content(**body))
         else:
-            opened: Any = await client.aio.models.generate_content_stream(**body)
-            async with aclosing(opened) as chunks:
-                async for chunk in chunks:
+            async with AsyncExitStack() as cleanup:
+                cleanup.callback(_cleanup.reset, _cleanup.set(cleanup))
+                chunks: Any = await client.aio.models.generate_content_stream(**body)
+                async for chunk in await cleanup.enter_async_context(aclosing(chunks)):
                     yield said.add(chunk)
         yield Answer(said.reason, "".join(said.text), said.calls, said.usage, said.parts)
 
