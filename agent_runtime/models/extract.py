@@ -1,6 +1,7 @@
 """Get a validated Pydantic object out of a model, with no agent around it."""
 
 import inspect
+import json
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal, TypeVar
 
@@ -52,6 +53,7 @@ async def extract(
 
     async def accept(response: Response) -> M:
         value = validate(schema, _read(response.text, json_schema(schema), format))
+        _check_finite(value)
         reason = check(value) if check else None
         if inspect.isawaitable(reason):
             reason = await reason
@@ -126,3 +128,12 @@ def _read(text: str, schema: Schema, format: Format) -> Any:
     from agent_runtime.models import markup
 
     return (markup.read_yaml if format == "yaml" else markup.read_xml)(text, schema)
+
+
+def _check_finite(value: BaseModel) -> None:
+    """Pydantic makes a number of the string "NaN", which the reader has no reason to refuse."""
+    fields = value.model_dump(exclude_unset=True, warnings=False)
+    try:
+        json.dumps(fields, allow_nan=False, skipkeys=True, default=str)
+    except ValueError:
+        raise Refused("Numbers must be finite.") from None

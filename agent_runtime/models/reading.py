@@ -19,6 +19,7 @@ M = TypeVar("M", bound=BaseModel)
 
 MAX_CHARACTERS = 1_000_000
 MAX_DEPTH = 64
+MAX_OBJECTS = 100
 TOO_DEEP = f"The answer is nested more than {MAX_DEPTH} levels deep."
 
 THINK = "think|thinking|reasoning"
@@ -55,7 +56,7 @@ def read_object(text: str) -> dict[str, Any]:
     if len(text) > MAX_CHARACTERS:
         raise Refused(f"The answer is longer than {MAX_CHARACTERS} characters.")
     text = text.strip()
-    if text[:1] == "{":
+    if text[:1] == "{" and not text[1:2].isalpha():
         value, end = _decode(text, 0)
         found: dict[str, Any] = value if end == len(text) else _search(text)
     else:
@@ -76,10 +77,12 @@ def _unquoted(text: str) -> str:
 
 def _search(text: str) -> dict[str, Any]:
     found: dict[str, dict[str, Any]] = {}
-    at = 0
+    at = objects = 0
     while mark := _LANDMARK.search(text, at):
         at = mark.end()
         if mark.lastgroup == "open":
+            if (objects := objects + 1) > MAX_OBJECTS:
+                raise Refused("The answer must hold one JSON object, and it holds very many.")
             value, at = _decode(text, mark.start())
             # Keyed by their text, since Python holds true, 1 and 1.0 to be equal.
             found[json.dumps(value, sort_keys=True)] = value

@@ -36,7 +36,8 @@ class Shape:
     tools: Sequence[WireTool]
     instructions: str
     """What to append to the system prompt."""
-    answer_keys: Sequence[str]
+    blank: dict[str, Any]
+    """An answer that says nothing, for showing past calls in the answer's own form."""
 
 
 def shapes(
@@ -50,7 +51,7 @@ def shapes(
 ) -> list[Shape]:
     """The ways to send these, the strictest first."""
     if schema is None:
-        return [Shape("prompt", None, _native(tools, Strict(dialect)), "", ())]
+        return [Shape("prompt", None, _native(tools, Strict(dialect)), "", {})]
     answer = inline(schema)
     shown, manual = answer, ""
     if fold and tools:
@@ -62,7 +63,8 @@ def shapes(
     outline = f"\n\nAnswer with one JSON object and nothing else, of this shape:\n{sketch(shown)}"
     if tools:
         outline += "\nTo use a tool, call it as usual."
-    keys = list(answer.get("properties", ()))
+    fields = answer.get("properties", {}).items()
+    blank = {name: "" if name == "reply" else node.get("enum", [None])[0] for name, node in fields}
     found: list[Shape] = []
     for mode in modes:
         strict = Strict(dialect)
@@ -71,7 +73,7 @@ def shapes(
             told = manual + ("" if enforced and shows_schema else outline)
             # Only the first way has strict tools, since it may be a tool that a server rejects.
             native = _native(tools, None if found else strict)
-            found.append(Shape(mode, enforced, native, told, keys))
+            found.append(Shape(mode, enforced, native, told, blank))
     return found
 
 
@@ -130,7 +132,7 @@ def conversation(messages: Sequence[ChatMessage], shape: Shape, owner: str) -> l
             name = message.call.name if message.call else "a tool"
             message = ChatMessage("user", f"Result of {name}: {text}")
         elif message.calls and not shape.tools:
-            message = ChatMessage("assistant", _calls_as_text(message, shape.answer_keys))
+            message = ChatMessage("assistant", _calls_as_text(message, shape.blank))
         else:
             calls = message.calls if own else _portable(message.calls, len(sent))
             message = ChatMessage(message.role, text, calls, opaque=own)
@@ -171,8 +173,8 @@ def _object_or(text: str, default: dict[str, Any]) -> dict[str, Any]:
         return default
 
 
-def _calls_as_text(message: ChatMessage, keys: Sequence[str]) -> str:
+def _calls_as_text(message: ChatMessage, blank: dict[str, Any]) -> str:
     """As the model would have written it, since a small model copies what it sees."""
     said = _object_or(message.text, {"reply": message.text})
     said["calls"] = [{"tool": call.name, "args": arguments(call)} for call in message.calls]
-    return json.dumps(dict.fromkeys(keys) | said, ensure_ascii=False)
+    return json.dumps(blank | said, ensure_ascii=False)

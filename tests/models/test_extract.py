@@ -75,6 +75,14 @@ async def test_a_check_that_returns_false_accepts_nothing(server):
         await extract(server.model("deepseek"), Trip, "Plan it", check=lambda _: False)
 
 
+async def test_a_string_does_not_bring_in_nan(server):
+    class Price(BaseModel):
+        amount: float
+
+    server.script = [Say('{"amount": "NaN"}'), Say('{"amount": "1.5"}')]
+    assert (await extract(server.model("deepseek"), Price, "How much?")).amount == 1.5
+
+
 async def test_the_limit_follows_the_schema_and_rises_after_truncation(server):
     server.script = [Say('{"code": "NO"}'), Say(JSON, stop="truncated"), Say(JSON)]
     model = server.model("openai-compatible")

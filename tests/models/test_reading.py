@@ -40,6 +40,7 @@ WRAPPINGS = [
     "\ufeff @\r\n",
     "```json\n@\n```",
     "```\n@",
+    "{name} asked for @",
     'Sure [see "this"], with {name} filled in: @ Anything else?',
     '<think>Perhaps {"draft": true}, or {</think>@',
     "Let me see.</think>\n@",
@@ -98,6 +99,7 @@ REFUSED = {
     "deep": '{"a":' * 65 + "1" + "}" * 65,
     "very deep": '{"a":' + "[" * 500_000,
     "long": '{"a": "' + "x" * 1_000_000 + '"}',
+    "many objects": "{}" * 400_000,
     "many openings": "<think>" * 100_000,
     "many brackets": "[ " * 400_000,
 }
