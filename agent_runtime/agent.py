@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from os import PathLike
 from typing import Any, Self
 
@@ -69,7 +69,7 @@ class Agent:
         self.policy = policy or Policy(version="none")
         self.store = open_store(store) if isinstance(store, str) else store
         self.settings = settings or Settings()
-        self.deps = deps
+        self.deps, self.clock = deps, clock
         registry, spoken = Registry(tools, self.policy), languages(language)
         self.tools: Mapping[str, Tool[..., Any]] = registry.tools
         self._ledger = Ledger(
@@ -221,12 +221,16 @@ class Agent:
         return tx.turn(await tx.case(tx.record.latest))
 
     async def conversations(
-        self, *, user: str | None = None, limit: int = 50, after: str | None = None
+        self,
+        *,
+        user: str | None = None,
+        limit: int = 50,
+        after: str | None = None,
+        oldest_first: bool = False,
     ) -> list[Listing]:
         """A page of all conversations, latest first, or of one user's, by id."""
-        return await views.conversations(
-            self._ledger, user and check_id("user", user), limit, after
-        )
+        user = user and check_id("user", user)
+        return await views.conversations(self._ledger, user, limit, after, not oldest_first)
 
     async def journal(
         self, conversation: str, *, after: int = 0, limit: int | None = None
@@ -252,6 +256,11 @@ class Agent:
         keep = max([older_than, *filter(None, map(self.policy.period, self.policy.rules))])
         return await retention.prune(self._ledger, self._ledger.now() - keep.total_seconds())
 
+    async def pruned_until(self) -> datetime | None:
+        """Before this time, the journal may be incomplete."""
+        seconds = await retention.pruned_until(self._ledger)
+        return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
     step_sync = blocking(step)
     confirm_sync = blocking(confirm)
     decline_sync = blocking(decline)
@@ -272,6 +281,7 @@ class Agent:
     sweep_sync = blocking(sweep)
     erase_sync = blocking(erase)
     prune_sync = blocking(prune)
+    pruned_until_sync = blocking(pruned_until)
     close_sync = blocking(close)
 
 

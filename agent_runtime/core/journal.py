@@ -1,11 +1,13 @@
 """The journal's entries and their hash chain.
 
-An entry is a lasting envelope and a payload that can be erased. The envelope holds a digest of the
-salted payload, and each hash covers the envelope and the hash before it, so the chain still
-verifies after an erasure and gives no way to guess what was erased.
+The entries of one commit are stored as one link of the chain: a lasting envelope, and a payload
+that can be erased. The envelope holds a digest of the salted payload, and each hash covers the
+envelope and the hash before it. So the chain still verifies after an erasure, and gives no way to
+guess what was erased.
 """
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from hashlib import sha256
@@ -51,21 +53,24 @@ class Entry:
     payload: dict[str, Any] | None
     """Text, arguments, facts and results. None after an erasure."""
     hash: str
+    """Of its link, which it shares with the other entries of its commit."""
 
 
 @dataclass(slots=True)
-class _Envelope:
+class Envelope:
     seq: int
+    """The number of its last entry."""
     at: float
-    kind: Kind
-    case: str | None
-    state: State | None
-    detail: dict[str, Any]
+    entries: list[tuple[Kind, str | None, State | None, dict[str, Any]]]
     digest: str
+
+    @property
+    def first(self) -> int:
+        return self.seq - len(self.entries) + 1
 
 
 def link(previous: str, envelope: str) -> str:
-    """An entry's hash. Before the first entry stands the conversation's id."""
+    """A link's hash. Before the first link stands the conversation's id."""
     return sha256((previous + envelope).encode()).hexdigest()
 
 
@@ -73,45 +78,34 @@ def _digest(payload: bytes) -> str:
     return sha256(payload).hexdigest()[:32]
 
 
-def seal(draft: Draft, seq: int, at: float) -> tuple[str, str]:
+def seal(drafts: Sequence[Draft], seq: int, at: float) -> tuple[str, str]:
     """The envelope and the payload, as they are stored."""
-    kind, case, state, detail, payload = draft
-    # Every entry is salted, so no two workers ever write the same hash.
-    stored = to_json([os.urandom(12).hex(), payload])
-    envelope = {
-        "seq": seq,
-        "at": at,
-        "kind": kind,
-        "case": case,
-        "state": state,
-        "detail": detail,
-        "digest": _digest(stored),
-    }
-    return to_json(envelope).decode(), stored.decode()
+    # The salt also means that no two workers ever write the same hash.
+    payload = to_json([os.urandom(12).hex(), *[draft[4] for draft in drafts]])
+    entries = [draft[:4] for draft in drafts]
+    envelope = {"seq": seq, "at": at, "entries": entries, "digest": _digest(payload)}
+    return to_json(envelope).decode(), payload.decode()
 
 
-def unseal(conversation: str, envelope: str, payload: str | None, hash: str) -> Entry:
-    head = load(_Envelope, f"journal:{conversation}", envelope)
-    body = None if payload is None else open_payload(conversation, payload)
+def unseal(conversation: str, envelope: str, payload: str | None, hash: str) -> list[Entry]:
+    head = load(Envelope, f"journal:{conversation}", envelope)
     at = datetime.fromtimestamp(head.at, UTC)
-    return Entry(
-        conversation, head.seq, at, head.kind, head.case, head.state, head.detail, body, hash
-    )
-
-
-def open_payload(conversation: str, payload: str) -> dict[str, Any]:
     try:
-        _salt, body = from_json(payload)
-        return dict(body)
-    except (ValueError, TypeError):
+        bodies = [None] * len(head.entries) if payload is None else from_json(payload)[1:]
+        return [
+            Entry(conversation, seq, at, *entry, body, hash)
+            for seq, (entry, body) in enumerate(zip(head.entries, bodies, strict=True), head.first)
+        ]
+    except (ValueError, TypeError, KeyError):
         raise StoreError(
-            f"An entry in the journal of {conversation!r} cannot be read. Verify it to find which."
+            f"Entry {head.first} in the journal of {conversation!r} cannot be read, so nothing was "
+            "run. Restore it from a backup."
         ) from None
 
 
 @dataclass(slots=True)
 class Verification:
-    """A journal's chain, checked one entry at a time."""
+    """A journal's chain, checked one link at a time."""
 
     conversation: str
     entries: int = 0
@@ -124,23 +118,21 @@ class Verification:
     def ok(self) -> bool:
         return self.problem is None
 
-    def add(self, seq: int, kind: str, envelope: str, payload: str | None, hash: str) -> None:
-        expected = self.entries + 1
-        if seq != expected:
-            self.problem = f"Entry {expected} was removed."
-        elif hash != link(self.head or self.conversation, envelope):
-            self.problem = f"Entry {seq} was edited or moved."
-        else:
-            self._check(seq, kind, from_json(envelope), payload)
-        self.entries, self.head = expected, hash
-
-    def _check(self, seq: int, kind: str, head: dict[str, Any], payload: str | None) -> None:
-        if head["kind"] != kind or (payload and _digest(payload.encode()) != head["digest"]):
-            self.problem = f"The contents of entry {seq} were edited."
-        elif kind == "erased":
+    def add(self, seq: int, envelope: str, payload: str | None, hash: str) -> None:
+        first = self.entries + 1
+        intact = hash == link(self.head or self.conversation, envelope)
+        head = from_json(envelope) if intact else None
+        if head is None or head["seq"] != seq:
+            self.problem = (
+                f"The chain breaks at entry {first}: something was edited, removed or moved."
+            )
+        elif payload is not None and _digest(payload.encode()) != head["digest"]:
+            self.problem = f"The contents of entries {first} to {seq} were edited."
+        elif any(entry[0] == "erased" for entry in head["entries"]):
             self._missing = None
-        elif not payload:
-            self._missing = self._missing or seq
+        elif payload is None:
+            self._missing = self._missing or first
+        self.entries, self.head = seq, hash
 
     def finish(self) -> None:
         if self.ok and self._missing:

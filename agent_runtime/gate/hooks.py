@@ -4,13 +4,14 @@ import asyncio
 import contextvars
 import inspect
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from agent_runtime.core.errors import ConfigError, Conflict
+from agent_runtime.core.turns import Action
 from agent_runtime.core.values import check_id
 
 
@@ -25,6 +26,13 @@ class Context:
     idempotency_key: str = ""
     """The action's id. Lookups have none."""
     language: str = "en"
+    earlier: Sequence[Action] = ()
+    """The actions before this one in its plan that have not run yet."""
+    handed_off: bool = False
+
+    def hand_off(self) -> None:
+        """In a lookup, end the turn by passing the customer to a person."""
+        self.handed_off = True
 
     def identify(self, user: str) -> None:
         """In a lookup, say who an anonymous customer is. A conversation is identified once."""

@@ -80,7 +80,7 @@ async def _second_look(
         ruling = look.ruling
     else:
         ruling = gate.denial(tx, "withdrawn_tool")
-        gate.log(tx, case, ruling, "run", action.tool, action.args, action.id)
+        gate.log(tx, case, ruling, "run", action.tool, action.args, action.id, {})
     cases.end(tx, case, Outcome.DENIED, reason=ruling.reason)
     return None
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent_runtime.core.errors import ContextOverflow, ModelError, OutputError
+from agent_runtime.core.proposals import Intent, Proposal
 from agent_runtime.core.records import Case
+from agent_runtime.core.states import State
 from agent_runtime.core.turns import Progress
 from agent_runtime.core.usage import Usage
 from agent_runtime.core.values import cut, describe, encodable, jsonable
@@ -74,6 +76,8 @@ class Deliberation:
             if not accepted.lookups:
                 return accepted
             results = await self._look_up(accepted.lookups)
+            if any(look.ctx.handed_off for look in accepted.lookups):
+                return Accepted(Proposal(intent=Intent.HAND_OFF), State.FAILED, accepted.slots)
             registry = self.proposer.gate.registry
             if any(registry.tools[c.tool].risk is not Risk.READ for c in accepted.proposal.calls):
                 return accepted

@@ -6,6 +6,7 @@ that went stale in between can never be acted on.
 
 import asyncio
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -70,6 +71,7 @@ class Gate:
     ) -> Look:
         """Judge a call and journal the verdict. `earlier` are the plan's actions before it."""
         look = Look(bound, self.context(tx, action_id))
+        look.ctx.earlier = [each.record().public() for each in earlier]
         name = bound.tool.name
         with telemetry.span("gate", name, stage=stage) as span:
             history: list[PastAction] | None = None
@@ -82,11 +84,23 @@ class Gate:
                 history = await self._history(tx, case, look, earlier)
                 await self._judge(tx, look, history or (), earlier)
             span.set(decision=look.ruling.decision, rule=look.ruling.rule)
-        self.log(tx, case, look.ruling, stage, name, bound.args, action_id, look.facts, history)
+        grounds = self._grounds(look, history)
+        self.log(tx, case, look.ruling, stage, name, bound.args, action_id, grounds)
         if self.shadow and not refusal:
-            ruling = self.shadow.judge(_call(tx, look, self.shadow), bound.tool.risk, history or ())
-            self.log(tx, case, ruling, "shadow", name, bound.args, action_id)
+            ruling = _shadow(self.shadow, _call(tx, look, self.shadow), look, history or [])
+            self.log(tx, case, ruling, "shadow", name, bound.args, action_id, {})
         return look
+
+    def _grounds(self, look: Look, history: list[PastAction] | None) -> dict[str, Any]:
+        """What the rules saw, so that a backtest can judge the call again."""
+        grounds = (
+            {"facts": look.facts} if look.bound.tool.loader else {"facts": None, "no_loader": True}
+        )
+        if history is not None and (period := self._period(look)):
+            grounds["history"] = history[-JOURNALLED_HISTORY:]
+            grounds["history_length"] = len(history)
+            grounds["history_seconds"] = period.total_seconds()
+        return grounds
 
     async def _prepare(self, tx: Transaction, look: Look, wait: bool) -> Ruling | None:
         """Read the versions and load the facts. Returns the denial, if it cannot be judged."""
@@ -185,18 +199,15 @@ class Gate:
         tool: str,
         args: dict[str, Any],
         action_id: str,
-        facts: Any = None,
-        history: list[PastAction] | None = None,
+        grounds: dict[str, Any],
     ) -> None:
         policy = self.shadow if self.shadow and stage == "shadow" else self.policy
-        payload = {"user": tx.record.user, "args": args, "facts": facts, "reason": ruling.reason}
+        payload = {"user": tx.record.user, "args": args, "reason": ruling.reason, "now": tx.now}
+        payload |= {"facts": None} | grounds
         if ruling.escalations:
             payload["escalations"] = ruling.escalations
         if ruling.error:
             payload["error"] = ruling.error
-        if history is not None:
-            payload["history"] = history[-JOURNALLED_HISTORY:]
-            payload["history_length"] = len(history)
         tx.log(
             "verdict",
             case,
@@ -221,6 +232,15 @@ def _call(tx: Transaction, look: Look, policy: Policy) -> Call:
     now = datetime.fromtimestamp(tx.now, UTC)
     bound = look.bound
     return Call(bound.tool.name, bound.model, look.ctx.facts, policy.params, tx.record.user, now)
+
+
+def _shadow(policy: Policy, call: Call, look: Look, history: list[PastAction]) -> Ruling:
+    """On copies, so that a candidate that sorts a list in place cannot change what is paid."""
+    try:
+        call.args, call.facts, history = deepcopy((call.args, call.facts, history))
+    except Exception as error:
+        return Ruling(Decision.DENY, "runtime:cannot_check", error=describe(error))
+    return policy.judge(call, look.bound.tool.risk, history)
 
 
 def _resource_key(look: Look) -> str | None:

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from agent_runtime.core import journal
 from agent_runtime.core.errors import Conflict, NotFound, StoreError, StoreUnavailable
-from agent_runtime.core.journal import Draft, Kind
+from agent_runtime.core.journal import Draft, Entry, Kind
 from agent_runtime.core.language import Language
 from agent_runtime.core.records import (
     Case,
@@ -117,12 +117,20 @@ class Ledger:
 
     async def rows(self, conversation: str, after: int = 0) -> AsyncIterator[Row]:
         while True:
-            page = await self.store.rows(conversation, after, 5 * PAGE)
+            page = await self.store.rows(conversation, after, PAGE)
             for row in page:
                 yield row
-            if len(page) < 5 * PAGE:
+            if len(page) < PAGE:
                 return
             after = page[-1].seq
+
+    async def entries(self, conversation: str, after: int, limit: int) -> list[Entry]:
+        entries: list[Entry] = []
+        for row in await self.store.rows(conversation, after, limit):
+            entries += journal.unseal(conversation, row.envelope, row.payload, row.hash)
+            if entries[-1].seq >= after + limit:
+                break
+        return [entry for entry in entries if after < entry.seq <= after + limit]
 
 
 def case_of(id: str) -> str:
@@ -252,9 +260,9 @@ class Transaction:
                 if not commit.rows:
                     return False
                 # What moved the version may be this very commit, sent before, its answer lost.
-                first = commit.rows[0]
-                found = await store.rows(commit.journal, first.seq - 1, 1)
-                return bool(found) and found[0].hash == first.hash
+                [mine] = commit.rows
+                found = await store.rows(commit.journal, mine.seq - 1, 1)
+                return bool(found) and found[0].hash == mine.hash
             except StoreUnavailable:
                 if pause is None:
                     raise
@@ -262,13 +270,13 @@ class Transaction:
         return False
 
     def _seal(self) -> list[Row]:
-        record, rows = self.record, []
-        for draft in self.drafts:
-            record.seq += 1
-            envelope, payload = journal.seal(draft, record.seq, self.now)
-            record.head = journal.link(record.head or record.id, envelope)
-            rows.append(Row(record.seq, draft[0], envelope, payload, record.head))
-        return rows
+        if not self.drafts:
+            return []
+        record = self.record
+        record.seq += len(self.drafts)
+        envelope, payload = journal.seal(self.drafts, record.seq, self.now)
+        record.head = journal.link(record.head or record.id, envelope)
+        return [Row(record.seq, envelope, payload, record.head)]
 
     def notify(self, case: Case) -> None:
         """Keep the case's present turn for `on_turn`."""

@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
-from agent_runtime.core import journal
 from agent_runtime.core.errors import ModelError
+from agent_runtime.core.journal import Entry
 from agent_runtime.core.records import Case
 from agent_runtime.core.states import State
 from agent_runtime.core.turns import Author
@@ -106,25 +106,24 @@ class Prompt:
         if after >= record.seq:
             return []
         turns: list[_Past] = []
-        for row in await self.tx.ledger.store.rows(record.id, after, record.seq - after):
-            if row.kind not in ("message", "lookup") or row.payload is None:
-                continue
-            head, payload = from_json(row.envelope), journal.open_payload(record.id, row.payload)
-            if not turns or head["detail"].get("author") == Author.CUSTOMER:
-                turns.append(_Past(row.seq, []))
-            turns[-1].messages += self._messages(head, payload)
+        for entry in await self.tx.ledger.entries(record.id, after, record.seq - after):
+            if entry.kind in ("message", "lookup") and entry.payload is not None:
+                if not turns or entry.detail.get("author") == Author.CUSTOMER:
+                    turns.append(_Past(entry.seq, []))
+                turns[-1].messages += self._messages(entry, entry.payload)
         return turns
 
-    def _messages(self, head: dict[str, Any], payload: dict[str, Any]) -> list[ChatMessage]:
-        if head["kind"] == "lookup":
-            call = ToolCall(f"call_{head['seq']}", head["detail"]["tool"], as_text(payload["args"]))
+    def _messages(self, entry: Entry, payload: dict[str, Any]) -> list[ChatMessage]:
+        if entry.kind == "lookup":
+            call = ToolCall(f"call_{entry.seq}", entry.detail["tool"], as_text(payload["args"]))
             result = result_text(payload, self.tx.settings.result_chars)
             return [ChatMessage("assistant", "", [call]), ChatMessage("tool", result, call=call)]
-        author, text = head["detail"]["author"], payload["text"]
+        author, text = entry.detail["author"], payload["text"]
         if author == Author.CUSTOMER:
             return [ChatMessage("user", text)]
         if author == Author.MODEL:
-            return [ChatMessage("assistant", as_text({"next_state": head["state"], "reply": text}))]
+            said = f'{{"next_state":"{entry.state}","reply":{as_text(text)}}}'
+            return [ChatMessage("assistant", said)]
         return [note(f"The {author} told the customer: {text}")]
 
     def _situation(self, case: Case) -> list[ChatMessage]:

@@ -20,7 +20,9 @@ from agent_runtime.runtime.ledger import (
     conversations_of,
     message_key,
 )
-from agent_runtime.stores.base import RECENT, Write
+from agent_runtime.stores.base import RECENT, Commit, Write
+
+PRUNED = "pruned"
 
 
 async def erase(ledger: Ledger, user: str) -> bool:
@@ -81,13 +83,13 @@ async def _contents(tx: Transaction) -> tuple[set[str], set[str], set[str]]:
     async for row in tx.ledger.rows(conversation):
         if row.seq > tx.record.seq:
             break  # Newer than the record, so this commit will conflict anyway.
-        entry = journal.unseal(conversation, row.envelope, None, row.hash)
-        if entry.case:
-            found[0].add(entry.case)
-        if entry.kind == "action":
-            found[1].add(entry.detail["action"])
-        if id := entry.detail.get("message_id"):
-            found[2].add(id)
+        for entry in journal.unseal(conversation, row.envelope, None, row.hash):
+            if entry.case:
+                found[0].add(entry.case)
+            if entry.kind == "action":
+                found[1].add(entry.detail["action"])
+            if id := entry.detail.get("message_id"):
+                found[2].add(id)
     return found
 
 
@@ -95,8 +97,26 @@ async def prune(ledger: Ledger, before: float) -> int:
     pruned = 0
     async for item in ledger.listed(RECENT, until=before):
         record = load(Conversation, item.key, item.body)
-        pruned += _idle(record, before) and await _prune_one(ledger, record.id, before)
+        if _idle(record, before):
+            if not pruned:
+                await _mark_pruned(ledger, before)
+            pruned += await _prune_one(ledger, record.id, before)
     return pruned
+
+
+async def pruned_until(ledger: Ledger) -> float | None:
+    [stored] = await ledger.store.read([PRUNED])
+    return float(stored.body) if stored else None
+
+
+async def _mark_pruned(ledger: Ledger, before: float) -> None:
+    """So that a backtest knows which history it cannot rebuild."""
+    while True:
+        [stored] = await ledger.store.read([PRUNED])
+        if stored and float(stored.body) >= before:
+            return
+        mark = Write(PRUNED, stored.version if stored else 0, repr(before))
+        await ledger.store.commit(Commit(PRUNED, [mark]))
 
 
 def _idle(record: Conversation, before: float) -> bool:

@@ -103,10 +103,10 @@ def _items(record: Conversation, case: Case, cursor: str) -> Iterator[InboxItem]
 
 
 async def conversations(
-    ledger: Ledger, user: str | None, limit: int, after: str | None
+    ledger: Ledger, user: str | None, limit: int, after: str | None, reverse: bool
 ) -> list[Listing]:
     name = RECENT if user is None else conversations_of(user)
-    page = await ledger.store.scan(name, limit=limit, after=_position(after), reverse=True)
+    page = await ledger.store.scan(name, limit=limit, after=_position(after), reverse=reverse)
     records = [(load(Conversation, item.key, item.body), _cursor(item)) for item in page]
     return [Listing(r.id, r.user, _time(r.updated), r.latest, cursor) for r, cursor in records]
 
@@ -115,10 +115,13 @@ async def entries(ledger: Ledger, conversation: str, after: int, limit: int | No
     if after < 0:
         after = max((await ledger.open(conversation)).record.seq + after, 0)
     if limit:
-        rows = await ledger.store.rows(conversation, after, limit)
-    else:
-        rows = [row async for row in ledger.rows(conversation, after)]
-    return [journal.unseal(conversation, row.envelope, row.payload, row.hash) for row in rows]
+        return await ledger.entries(conversation, after, limit)
+    return [
+        entry
+        async for row in ledger.rows(conversation, after)
+        for entry in journal.unseal(conversation, row.envelope, row.payload, row.hash)
+        if entry.seq > after
+    ]
 
 
 def transcript(entries: list[Entry]) -> list[Said]:

@@ -41,8 +41,7 @@ class Write(NamedTuple):
 
 class Row(NamedTuple):
     seq: int
-    """1 for a journal's first row. The committer numbers them, under a record's version."""
-    kind: str
+    """Rising, with gaps. The committer numbers them, under a record's version."""
     envelope: str
     payload: str | None
     hash: str

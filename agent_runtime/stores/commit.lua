@@ -44,7 +44,7 @@ local function apply(name, remove, writes, rows)
     redis.call('DEL', journal)
   elseif remove == 'payloads' then
     for _, member in ipairs(redis.call('ZRANGE', journal, 0, -1)) do
-      local lasting, seq = string.match(member, '^((%d+)%z%Z*%z%Z*%z%Z*)')
+      local lasting, seq = string.match(member, '^((%d+)%z%Z*%z%Z*)')
       redis.call('ZREM', journal, member)
       redis.call('ZADD', journal, seq, lasting)
     end

@@ -1,7 +1,7 @@
 -- Applies a batch of commits in one transaction, and answers 't' or 'f' for each.
 --   commit: [journal, remove, [write, ...], [row, ...]]
 --   write:  [key, expect, due, inbox, recent, list, score, body]
---   row:    [seq, kind, envelope, payload, hash]
+--   row:    [seq, envelope, payload, hash]
 CREATE FUNCTION agent_runtime_commit(locks integer[], batch jsonb) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -57,8 +57,8 @@ BEGIN
         ELSIF item ->> 1 = 'rows' THEN
             DELETE FROM agent_runtime_journal WHERE journal = item ->> 0;
         END IF;
-        INSERT INTO agent_runtime_journal (journal, seq, kind, envelope, payload, hash)
-        SELECT item ->> 0, (e ->> 0)::bigint, e ->> 1, e ->> 2, e ->> 3, e ->> 4
+        INSERT INTO agent_runtime_journal (journal, seq, envelope, payload, hash)
+        SELECT item ->> 0, (e ->> 0)::bigint, e ->> 1, e ->> 2, e ->> 3
         FROM jsonb_array_elements(item -> 3) AS e;
         answers := answers || 't';
     END LOOP;

@@ -230,9 +230,9 @@ def _stored(version: str, _places: str, body: str) -> Stored:
 
 
 def _member(row: Row) -> tuple[str, str]:
-    lasting = f"{row.seq}\0{row.kind}\0{row.envelope}\0{row.hash}"
+    lasting = f"{row.seq}\0{row.envelope}\0{row.hash}"
     return str(row.seq), lasting if row.payload is None else f"{lasting}\0{row.payload}"
 
 
-def _row(seq: str, kind: str, envelope: str, hash: str, payload: str | None = None) -> Row:
-    return Row(int(seq), kind, envelope, payload, hash)
+def _row(seq: str, envelope: str, hash: str, payload: str | None = None) -> Row:
+    return Row(int(seq), envelope, payload, hash)

@@ -35,7 +35,6 @@ journal = sa.Table(
     metadata,
     sa.Column("journal", _Name, primary_key=True),
     sa.Column("seq", sa.BigInteger, primary_key=True),
-    sa.Column("kind", sa.Text, nullable=False),
     sa.Column("envelope", sa.Text, nullable=False),
     sa.Column("payload", sa.Text),
     sa.Column("hash", sa.Text, nullable=False),

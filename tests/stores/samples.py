@@ -6,7 +6,7 @@ from agent_runtime.stores.base import Commit, Row, Write
 
 
 def row(seq, payload="secret"):
-    return Row(seq, "kind", f'{{"seq":{seq}}}', payload, f"hash{seq}")
+    return Row(seq, f'{{"seq":{seq}}}', payload, f"hash{seq}")
 
 
 def put(key, expect=0, body="{}", **lists):

@@ -49,9 +49,9 @@ async def test_any_text_is_a_key_and_keys_sort_as_utf8(store):
     keys = [*AWKWARD, *longest]
     for name in [*AWKWARD[:6], longest[0][:60], longest[0], longest[0][:-1]]:
         writes = [Write(key, None, key, {name: 0.0, DUE: NEVER}) for key in keys]
-        assert await store.commit(Commit(name, writes, [Row(1, name, name, name, name)]))
+        assert await store.commit(Commit(name, writes, [Row(1, name, name, name)]))
         assert [found.body for found in await store.read(keys)] == keys
-        assert await store.rows(name, 0, 5) == [Row(1, name, name, name, name)]
+        assert await store.rows(name, 0, 5) == [Row(1, name, name, name)]
         assert [found.key for found in await store.scan(name, limit=99)] == sorted(
             keys, key=str.encode
         )
