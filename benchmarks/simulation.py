@@ -1,0 +1,77 @@
+"""A long simulation of the refund agent under the checker: python -m benchmarks.simulation
+
+It tells the stories that `verify` tells, to the same world and checker. A seeded `random.Random`
+chooses them and Hypothesis draws each schema's values once beforehand, which is several times
+faster than letting Hypothesis drive every step.
+"""
+
+import argparse
+import time
+from pathlib import Path
+from random import Random
+from typing import Any
+
+import hypothesis
+
+from agent_runtime.testing.checker import Violation
+from agent_runtime.testing.projects import open_project
+from agent_runtime.testing.stories import STORIES
+from agent_runtime.testing.verifying import Report, Search, Trial
+
+ROOT = Path(__file__).parents[1]
+STORIES_A_RUN = 40
+
+
+def examples_of(strategy: hypothesis.strategies.SearchStrategy[Any], seed: int) -> list[Any]:
+    found: list[Any] = []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=100,
+        database=None,
+        deadline=None,
+        derandomize=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(strategy)
+    def collect(value: Any) -> None:
+        found.append(value)
+
+    collect()
+    return found
+
+
+def simulate(search: Search, steps: int) -> Report:
+    rng = Random(search.report.seed)
+    values = {
+        name: examples_of(each, search.report.seed) for name, each in search.strategies.items()
+    }
+    try:
+        while search.report.steps < steps:
+            trial = Trial(search, rng, lambda name: rng.choice(values[name]))
+            try:
+                for story in rng.choices(STORIES, k=STORIES_A_RUN):
+                    trial.tell(story)
+            finally:
+                trial.end()
+    except Violation:
+        raise search.explain() from None
+    return search.report
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=1_000_000)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    search = Search(open_project(ROOT, None, None), ROOT / "scenarios", options.seed)
+    wall, processor = time.perf_counter(), time.process_time()
+    report = simulate(search, options.steps)
+    wall, processor = time.perf_counter() - wall, time.process_time() - processor
+    print(report)
+    print(f"{wall:,.0f} s, {processor:,.0f} s of them on the processor.")
+    print(f"{report.steps / processor:,.0f} steps a second of processor time.")
+
+
+if __name__ == "__main__":
+    main()
