@@ -185,9 +185,13 @@ def _arguments(name: str, function: Callable[..., Any]) -> type[BaseModel]:
             default = ... if parameter.default is parameter.empty else parameter.default
             fields[parameter.name] = (parameter.annotation, default)
         config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=())
-        return create_model(name, __config__=config, **fields)
+        model: type[BaseModel] = create_model(name, __config__=config, **fields)
+        unordered = b'"uniqueItems":true' in to_json(model.model_json_schema())
     except (NameError, PydanticUserError) as error:
         raise ConfigError(f"The signature of `{name}` cannot be a schema: {error}") from None
+    if unordered:  # Another process would order it differently, and see another call.
+        raise ConfigError(f"An argument of `{name}` is a set, which has no order. Use a list.")
+    return model
 
 
 def _values(ctx: Context, args: BaseModel) -> dict[str, Any]:

@@ -171,10 +171,10 @@ class Deliberation:
             )
             for index, look in enumerate(accepted.lookups)
         ]
-        text = response.text if response.calls else ""
+        text, opaque = (response.text, response.opaque) if response.calls else ("", None)
         answers = zip(calls, results, strict=True)
         return [
-            ChatMessage("assistant", text, calls, opaque=response.opaque),
+            ChatMessage("assistant", text, calls, opaque=opaque),
             *(ChatMessage("tool", result, call=call) for call, result in answers),
         ]
 

@@ -15,6 +15,8 @@ from agent_runtime.runtime.decisions import review_token
 from agent_runtime.runtime.ledger import PAGE, Ledger, conversation_key, conversations_of
 from agent_runtime.stores.base import INBOX, RECENT, Listed
 
+MOST = 100_000
+
 
 @dataclass(slots=True)
 class InboxItem:
@@ -65,12 +67,18 @@ def _position(cursor: str | None) -> tuple[float, str] | None:
     raise InvalidInput("That is not a cursor. Pass the `cursor` of the last item of a page.")
 
 
+def _check_limit(limit: int | None) -> None:
+    if limit is not None and not 0 < limit <= MOST:
+        raise InvalidInput(f"`limit` must be from 1 to {MOST}.")
+
+
 def _time(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
 async def inbox(ledger: Ledger, limit: int | None, after: str | None) -> list[InboxItem]:
     """Oldest first. `limit` counts conversations, so that a page never splits one."""
+    _check_limit(limit)
     items: list[InboxItem] = []
     position = _position(after)
     while True:
@@ -105,6 +113,7 @@ def _items(record: Conversation, case: Case, cursor: str) -> Iterator[InboxItem]
 async def conversations(
     ledger: Ledger, user: str | None, limit: int, after: str | None, reverse: bool
 ) -> list[Listing]:
+    _check_limit(limit)
     name = RECENT if user is None else conversations_of(user)
     page = await ledger.store.scan(name, limit=limit, after=_position(after), reverse=reverse)
     records = [(load(Conversation, item.key, item.body), _cursor(item)) for item in page]
@@ -112,6 +121,8 @@ async def conversations(
 
 
 async def entries(ledger: Ledger, conversation: str, after: int, limit: int | None) -> list[Entry]:
+    _check_limit(limit)
+    after = min(after, 2**53)  # Past any journal, and within every store's integers.
     if after < 0:
         after = max((await ledger.open(conversation)).record.seq + after, 0)
     if limit:

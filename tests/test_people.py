@@ -1,0 +1,192 @@
+"""Reviewers, hand-offs and the passing of time."""
+
+import asyncio
+from datetime import timedelta
+
+import pytest
+
+from agent_runtime import Conflict, Forbidden, InvalidInput, Settings
+from tests.world import propose, raising, refund, returning
+
+BIG = refund(60_000)
+
+
+async def test_an_escalation_waits_in_the_inbox_and_its_reason_is_for_staff(stored_world):
+    world = stored_world
+    plan = await world.plan(BIG)
+    assert await world.agent.inbox() == []
+    with pytest.raises(Conflict, match="not agreed"):
+        await world.agent.approve(plan.id, reviewer="kim")
+    turn = await world.say("yes")
+    assert (turn.state, turn.waiting_for, world.paid) == ("confirm", "staff", [])
+    [item] = await world.agent.inbox()
+    assert (item.kind, item.escalations[0].reason) == ("approval", "Over the monthly limit")
+    assert item.facts == {plan.actions[0].id: {"id": "A1", "refundable": 100_000}}
+    with pytest.raises(Forbidden):
+        await world.agent.approve(plan.id, reviewer=" ANA")
+    assert (await world.agent.approve(plan.id, reviewer="kim", seen="other")).state == "confirm"
+    done = await world.agent.approve(plan.id, reviewer="kim", seen=item.token)
+    assert (world.amounts, world.told, await world.agent.inbox()) == ([60_000], [done], [])
+    assert "monthly" not in str(await world.agent.transcript("chat", user="ana"))
+
+
+async def test_a_rejection_tells_the_customer_without_the_note(world):
+    plan = (await world.agreed(BIG)).plan
+    turn = await world.agent.reject(plan.id, reviewer="kim", reason="Smells of fraud")
+    assert (turn.outcome, turn.plan.actions[0].status) == ("rejected", "skipped")
+    assert "fraud" not in turn.reply
+    assert (await world.agent.approve(plan.id, reviewer="lee")).outcome == "rejected"
+    assert world.paid == []
+
+
+@pytest.mark.parametrize("cents", [20_000, 55_000])
+async def test_a_counter_offer_is_a_new_plan_that_needs_a_new_yes(world, cents):
+    plan = (await world.agreed(BIG)).plan
+    await world.say("While I wait: do you ship abroad?", {"reply": "Yes."})
+    with pytest.raises(InvalidInput, match="denies"):
+        await world.agent.counter(plan.id, {"cents": 10**9}, reviewer="kim")
+    offer = await world.agent.counter(plan.id, {"cents": cents}, reviewer="kim")
+    assert (offer.waiting_for, world.told, world.paid) == ("customer", [offer], [])
+    with pytest.raises(Conflict):
+        await world.agent.approve(plan.id, reviewer="lee")
+    assert (await world.say("yes")).state == "done"
+    assert world.amounts == [cents]
+
+
+@pytest.mark.parametrize(
+    ("text", "answers"),
+    [
+        ("no", []),
+        ("Never mind", []),
+        ("I found the box, so please don't refund it", [{"next_state": "failed"}]),
+        ("It turned up after all", [{"intent": "withdraw"}]),
+    ],
+)
+async def test_a_customer_can_withdraw_in_words_until_the_claim(world, text, answers):
+    plan = (await world.agreed(BIG)).plan
+    turn = await world.say(text, *answers)
+    assert (turn.plan.id, turn.outcome) == (plan.id, "declined")
+    await world.agent.approve(plan.id, reviewer="kim")
+    assert (world.paid, await world.agent.inbox()) == ([], [])
+
+
+async def test_the_next_case_sees_what_is_under_way_and_giving_up_on_it_spares_the_first(world):
+    plan = (await world.agreed(BIG)).plan
+    turn = await world.say("Can you sell me a boat?", {"next_state": "failed"})
+    assert "Refund 60000 cents on A1" in world.model.requests[-1].messages[-2].text
+    assert (turn.outcome, turn.plan) == ("failed", None)
+    assert (await world.agent.approve(plan.id, reviewer="kim")).state == "done"
+
+
+@pytest.mark.parametrize("swept", [True, False])
+async def test_a_plan_and_an_approval_expire_with_or_without_a_sweep(world, swept):
+    waiting = (await world.agreed(BIG, chat="other")).plan
+    await world.plan()
+    world.wait(days=8)
+    if swept:
+        assert (await world.agent.sweep(), await world.agent.sweep()) == (2, 0)
+        assert [turn.outcome for turn in world.told] == ["expired", "expired"]
+    await world.say("yes", {"reply": "To what?"})
+    assert (await world.agent.approve(waiting.id, reviewer="kim")).outcome == "expired"
+    assert world.paid == []
+
+
+@pytest.mark.parametrize(("text", "answers"), [("person", []), ("Ugh", [{"intent": "hand_off"}])])
+async def test_after_a_hand_off_staff_answer_until_they_release(world, text, answers):
+    await world.plan()
+    turn = await world.say(text, *answers)
+    assert (turn.outcome, turn.waiting_for) == ("handed_off", "staff")
+    calls = len(world.model.requests)
+    assert (await world.say("yes")).messages == []
+    assert [item.kind for item in await world.agent.inbox()] == ["handoff"]
+    reply = await world.agent.reply("chat", "How can I help?", reviewer="kim")
+    assert (reply.messages[0].author, len(world.model.requests)) == ("staff", calls)
+    for _ in range(2):
+        await world.agent.release("chat", reviewer="kim")
+    assert (await world.say("Thanks", {"reply": "Welcome."})).reply == "Welcome."
+    assert (len(world.told), await world.agent.inbox(), world.paid) == (2, [], [])
+
+
+async def test_a_conversation_over_its_budget_goes_to_a_person(make_world):
+    world = make_world(settings=Settings(budget_calls=2))
+    turns = [await world.say("Hello", {"reply": "Hi"}) for _ in range(3)]
+    assert [turn.outcome for turn in turns] == [None, None, "handed_off"]
+    await world.agent.release("chat", reviewer="kim")
+    assert (await world.say("Hello")).reply == "Hi"
+
+
+async def test_on_turn_is_tried_until_it_takes_the_turn(make_world):
+    taken = []
+
+    def flaky(turn):
+        taken.append(turn.state)
+        assert len(taken) > 2
+
+    world = make_world(on_turn=flaky)
+    await world.agent.approve((await world.agreed(BIG)).plan.id, reviewer="kim")
+    for _ in range(4):
+        await world.agent.sweep()
+        world.wait(minutes=1)
+    assert taken == ["done"] * 3
+
+
+async def test_reconciling_backs_off_and_time_settles_nothing(world):
+    looks = []
+
+    async def cannot_tell(ctx):
+        looks.append(world.now)
+
+    world.after, world.found = raising(OSError()), cannot_tell
+    turn = await world.agreed()
+    for _ in range(40):
+        await world.agent.sweep()
+        world.wait(seconds=1)
+    assert [(at - looks[0]).seconds for at in looks] == [0, 5, 15, 35]
+    world.wait(days=1000)
+    await world.agent.sweep()
+    assert [item.kind for item in await world.agent.inbox()] == ["unknown"]
+    world.found = returning("found")
+    world.wait(days=1)
+    await world.agent.sweep()
+    assert (await world.agent.status(turn.plan.id)).plan.actions[0].result == "found"
+
+
+async def test_the_background_sweep_tells_the_customer_and_closing_waits_for_a_payment(make_world):
+    told, paying = asyncio.Queue(), asyncio.Event()
+    settings = Settings(sweep_every=timedelta(milliseconds=5))
+    world = make_world(settings=settings, on_turn=told.put)
+
+    async def slow(ctx):
+        paying.set()
+        await asyncio.sleep(0.1)
+
+    async with world.agent:
+        await world.plan()
+        world.wait(days=2)
+        assert (await told.get()).outcome == "expired"
+        world.before = slow
+        caller = asyncio.create_task(world.agreed())
+        await paying.wait()
+        caller.cancel()
+    assert (world.amounts, told.get_nowait().state) == ([4000], "done")
+
+
+async def test_the_inbox_and_the_list_come_in_pages(world):
+    for number in range(5):
+        await world.say("person", chat=f"c{number}")
+        world.wait(seconds=1)
+    first = await world.agent.inbox(limit=3)
+    rest = await world.agent.inbox(limit=3, after=first[-1].cursor)
+    assert [item.conversation for item in first + rest] == ["c0", "c1", "c2", "c3", "c4"]
+    [latest] = await world.agent.conversations(limit=1)
+    [before] = await world.agent.conversations(limit=1, after=latest.cursor)
+    assert (latest.conversation, before.conversation) == ("c4", "c3")
+    for bad in ({"after": "nonsense"}, {"limit": -1}):
+        with pytest.raises(InvalidInput):
+            await world.agent.inbox(**bad)
+
+
+async def test_cases_under_way_in_one_conversation_are_bounded(make_world):
+    world = make_world(settings=Settings(open_cases=1, tries=1))
+    await world.agreed(BIG)
+    assert (await world.say("And another", propose(refund(1, "A2")))).plan is None
