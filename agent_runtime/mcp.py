@@ -286,7 +286,7 @@ def _validator(tool: str, schema: Schema) -> Any:
         raise ConfigError(f"The server's schema of `{tool}` is broken: {error.message}.") from None
     # 5.0 is no integer here, as in any other tool. An empty registry fetches no `$ref`.
     whole = kind.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int)
-    strict = jsonschema.validators.extend(kind, type_checker=whole)
+    strict = jsonschema.validators.extend(kind, type_checker=whole)  # type: ignore[no-untyped-call]
     return strict(schema, registry=referencing.Registry(), format_checker=kind.FORMAT_CHECKER)
 
 
