@@ -30,7 +30,6 @@ def serve(
     from agent_runtime.server import Identity, Tokens
     from agent_runtime.server.running import run
 
-    agent = load_agent(app)
     # A shared secret means a deployment, whose output is a log: no token goes there unasked.
     if (secret := os.environ.get(SECRET)) is None:
         secret, customer, staff = secrets.token_hex(32), customer or "ana", staff or "reviewer"
@@ -47,6 +46,7 @@ def serve(
         links[f"Chat, as the customer {customer}"] = [Identity(customer)]
     if staff:
         links[f"Console, as {staff}"] = [Identity(staff, "staff")]
+    agent = load_agent(app)
     say(describe_model(agent))
     run(agent, tokens, host, port, links, access_log)
 

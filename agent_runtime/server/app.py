@@ -21,6 +21,8 @@ from agent_runtime.server.bodies import Health
 from agent_runtime.server.identity import Tokens
 from agent_runtime.server.limits import Limits
 
+ROUTERS = (customer_api.router, staff_api.router, console.router, pages.router)
+
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -89,7 +91,7 @@ def create_app(agent: Agent, *, auth: Tokens | Identify, limits: Limits | None =
     app.state.service = service
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=service.limits.body_bytes)
     app.add_middleware(Guard, body_bytes=service.limits.body_bytes)
-    for router in (customer_api.router, staff_api.router, console.router, pages.router):
+    for router in ROUTERS:
         app.include_router(router)
     app.mount("/static", StaticFiles(packages=[("agent_runtime.server", "static")]))
 

@@ -36,5 +36,5 @@ def _ends(source: State, dest: State) -> tuple[tuple[float, float], tuple[float,
     dx, dy = to_x - x, to_y - y
     # The share of the line that a box hides, and a step aside where a move has a way back.
     hidden = 1 / max(abs(dx) / (HALF_WIDTH + 4), abs(dy) / (HALF_HEIGHT + 4))
-    x += 12 * dy / hypot(dx, dy) if (dest, source) in MOVES else 0
+    x -= 12 * dy / hypot(dx, dy) if (dest, source) in MOVES else 0
     return (x + dx * hidden, y + dy * hidden), (x + dx * (1 - hidden), y + dy * (1 - hidden))

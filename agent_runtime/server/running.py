@@ -13,7 +13,7 @@ from agent_runtime.server.customer_api import PATIENCE_SECONDS
 from agent_runtime.server.identity import Identity, Tokens
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
@@ -42,7 +42,7 @@ def run(
         server_header=False,
         timeout_graceful_shutdown=PATIENCE_SECONDS + 1,
     )
-    with _listen(host, port) as listener, suppress(KeyboardInterrupt):
+    with listen(host, port) as listener, suppress(KeyboardInterrupt):
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         lines = [f"Serving on {address}. Press Ctrl+C to stop."]
         for label, people in links.items():

@@ -34,6 +34,7 @@ function load(url) {
 
 // A card that has gone keeps its place, so that no other's button slides under the pointer.
 function merge(cards, fresh) {
+  if (!fresh.querySelector(".item")) cards.replaceChildren();
   for (const card of cards.children) {
     card.inert = !fresh.getElementById(card.id);
     card.classList.toggle("gone", card.inert);
@@ -43,7 +44,6 @@ function merge(cards, fresh) {
     if (next && !next.isEqualNode(part)) part.replaceChildren(...next.childNodes);
   }
   cards.append(...[...fresh.getElementById("cards").children].filter((card) => !document.getElementById(card.id)));
-  if (!fresh.querySelector(".item")) cards.replaceChildren();
   document.title = fresh.title;
 }
 
