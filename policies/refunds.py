@@ -29,7 +29,7 @@ class Numbers(BaseModel):
 
 numbers = load_toml(Numbers, Path(__file__).with_suffix(".toml"))
 window = timedelta(days=numbers.window_days)
-policy = Policy(version=numbers.version, allow=[list_orders], params=numbers)
+policy = Policy(version=numbers.version, allow=[get_order, list_orders], params=numbers)
 
 
 @policy.rule(get_order, change_address, refund)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from agent_runtime.cli import chat, record, staff, start
+from agent_runtime.cli import chat, policy, prove, record, serve, staff, start
 from agent_runtime.cli.common import say
 from agent_runtime.core.errors import AgentError
 
@@ -37,6 +37,10 @@ for command in (
     start.demo,
     start.init,
     chat.chat,
+    serve.serve,
+    prove.replay,
+    prove.record,
+    prove.verify,
     staff.inbox,
     staff.approve,
     staff.reject,
@@ -51,6 +55,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(record.audit, name="audit")
+app.add_typer(policy.app, name="policy")
 
 
 def main() -> None:

@@ -13,6 +13,7 @@ import typer
 from agent_runtime.agent import Agent
 from agent_runtime.cli.chat import POLL, Terminal
 from agent_runtime.cli.common import describe_model, say
+from agent_runtime.cli.serve import serve_demo
 from agent_runtime.cli.staff import item_id, print_inbox
 from agent_runtime.core.errors import InvalidInput
 from agent_runtime.models.registry import get_model
@@ -22,14 +23,14 @@ CUSTOMER, REVIEWER = "ana", "reviewer"
 RECONCILE_AFTER = timedelta(seconds=2)
 LONGEST_WAIT = 15
 
-SOURCES = {"tools": "*.py", "policies": "*.py *.toml", "scenarios": "*.yaml *.yml"}
+SOURCES = {"tools": "*.py", "policies": "*.py *.toml", "scenarios": "*.yaml *.py *.json"}
 GITIGNORE = b"*.db\n*.db-*\n.env\n__pycache__/\n.hypothesis/\n"
 
 GUIDE = """\
 You are ana, a customer of a small shop. No real money moves. Things to try:
   Refund order A1001, it arrived broken    a small refund; answer yes
-  Refund order A1002                       needs a reviewer; answer yes, then /approve or /reject
   Refund order A1005                       the payment times out; answer yes, then /wait
+  Refund order A1002                       needs a reviewer; answer yes, then /approve or /reject
   Refund order A1003                       over the limit
   Refund order B2001                       someone else's order
   Send order A1004 to 5 Oak Avenue         a change of address
@@ -55,8 +56,6 @@ def demo(
         quicker = replace(agent.settings, retry=RECONCILE_AFTER)
         agent = agent.replace(settings=quicker)
         if web:
-            from agent_runtime.cli.serve import serve_demo
-
             serve_demo(agent, CUSTOMER, port)
         else:
             say(describe_model(agent), "yellow")
