@@ -17,6 +17,14 @@ REFUND = "Refund $40.00 on order A1001"
 CANCEL = "Cancel order A1001"
 TWO = "1. Refund $40.00 on order A1001\n2. Refund $15.00 on order A1002"
 MIXED = "- Cancel order A1001\n- Refund $15.00 on order A1002"
+SWAP = "Exchange items 1151293680 for 7706410293 on #W2378156"
+OPTIONS = (
+    "Exchange Shirt 935 (color: blue, size: 9) for 206 (color: red, size: 9). $4.20 is refunded"
+)
+PARTS = (
+    "Return Desk Lamp 919 (color: white, power: USB); Backpack 355 (color: navy, size: 20L) "
+    "from order #W1, for a refund of $364.28 to paypal (paypal_764)"
+)
 MOVE = "Change the cabin from economy to business"
 
 
@@ -75,6 +83,21 @@ AGREES = {
         네, 환불해 주세요 | 네, 환불 진행해 주세요. 감사합니다 | 네. 환불은 언제 되나요?
     """,
     CANCEL: "Yes, cancel it | Yes, cancel the order (A1001) | 好的，取消订单吧 | 네, 취소해 주세요",
+    SWAP: """
+        Yes, please go ahead with the keyboard exchange. Thanks for your help!
+        Yes, exchange the mechanical keyboard. That's the only item I want to exchange.
+        Yes, go ahead with the change. You are the most patient agent I have ever met.
+        Yes, proceed. If I need anything else, I'll let you know.
+        Yes please, it arrived damaged. Also, can you tell me how many t-shirts you sell?
+    """,
+    "Return items 4602305039, 9408160950": "Yes, return both | Yes, return the lamp and the kettle",
+    "Change items 2913673670 to 9844888101": "Yes, go ahead with the laptop exchange",
+    "Cancel order A1001 (no longer needed)": """
+        Yes, cancel it. I no longer need it. | Yes. The reason is "no longer needed."
+        Yes, cancel the entire order. When will I get the refund?
+    """,
+    OPTIONS: "Yes, go ahead with the shirt exchange | Yes, exchange it for the red",
+    PARTS: "Yes, return both | Yes, return the lamp and the backpack | Yes, refund it to PayPal",
     "Add 3 checked bags": "Yes, please proceed with adding 3 checked bags.",
     TWO: "Yes, both | Yes, go ahead with the refunds | Yes, refund A1001 and A1002",
     MIXED: "Yes, please proceed | Yes, cancel order A1001 and refund order A1002",
@@ -111,7 +134,8 @@ DOES_NOT_AGREE = {
         환불되나요? | 네, 2만원 환불해 주세요
     """,
     CANCEL: """
-        cancel it | Yes, cancel my request | Yes, proceed with the order | Yes, keep it
+        cancel it | Yes, cancel my request | Yes, cancel the item | Yes, send it
+        Yes, cancel the boots | Yes, proceed with the order | Yes, keep it
         Yes, go ahead with the booking | Yes, go ahead with the change | Yes, cancel and refund it
         네, 주문 진행해 주세요
     """,
@@ -121,6 +145,35 @@ DOES_NOT_AGREE = {
     """,
     MIXED: "Yes, go ahead with the refund | Yes, cancel it | Yes, cancel A1002 and refund A1001",
     MOVE: "Yes, from business to economy | Yes, change it to economy | Yes, economy",
+    SWAP: """
+        Yes, exchange the keyboard and the thermostat | Yes, exchange it for the wireless model
+        Yes, exchange it for the trackball | Yes, go ahead with the repair | Yes, exchange both
+        Yes, exchange it, fuchsia | Yes, go ahead with the express exchange | yes, pero no
+        Yes, exchange 7706410293 for 1151293680 | Yes, exchange it for the same item
+        Yes. Thanks for your help, and throw in a mouse | Yes, thanks for that and bill Bob
+        Yes. I understand it's free | Yes. I'm glad you said you could waive it | Yes. I moved.
+        Yes, because I want to give Bob a say | Yes. You are so wrong | Yes. What's the catch?
+        Go ahead and tell me the price | Can you do that | Yes. Can you leave it next door?
+        Yes. Thanks for checking, my wife has to agree | Yes. Thanks for that 下周再说
+        Thanks for letting me say yes | Yes, I'm looking forward to the refund
+        Yes, thanks for doing it once I'm back | Yes, I understand it takes 2 days
+    """,
+    "Return items 4602305039, 9408160950": """
+        Yes, return the lamp | Yes, return 4602305039 | Yes, return everything
+        Yes, return the entire order | Yes. That's the only item I want to return.
+        Yes. I understand that the backpack stays with me
+    """,
+    "Return the lamp": "Yes, return the kettle | Yes, return the lamp and the kettle",
+    "Return item 4602305039 (lamp)": "Yes, return the kettle",
+    OPTIONS: """
+        Yes, exchange it for the blue shirt | Yes, exchange it. Blue, please | Yes, exchange both
+        Yes, exchange it in blue | Yes, refund it
+    """,
+    PARTS: "Yes, return the lamp | Yes, return the backpack | Yes, the desk lamp",
+    "Change the address of order A1001 to 12 Elm Street, Austin": """
+        Yes, change it for all my orders | Yes, 21 Elm Street | Yes, change the plan
+        Yes, make it an exchange | Yes, change it today
+    """,
     "Exchange the blue shirt for the red shirt": "Yes, blue | Yes, proceed with the refund",
     "Refund $20.00 of the $40.00 paid": "Yes, refund $40",
     "Refund 2000 cents of 4000 cents": "Yes, refund 4000 cents",
@@ -135,7 +188,7 @@ DOES_NOT_AGREE = {
 
 
 @pytest.mark.parametrize("summary", AGREES)
-def test_a_yes_that_only_repeats_the_plan_agrees(summary):
+def test_a_yes_with_remarks_questions_or_the_plan_restated_agrees(summary):
     assert [text for text in each(AGREES[summary]) if not reader.agrees(text, summary)] == []
 
 
@@ -169,16 +222,24 @@ def test_no_yes_survives_a_refusal_or_hedge_in_any_language(yes, objection, firs
 
 @seeded
 @given(phrases("yes"), st.text("aeinostжя", min_size=1, max_size=8).map("q{}".format))
-def test_a_word_that_nobody_listed_blocks_consent(yes, word):
+def test_an_unexplained_word_blocks_consent_unless_it_is_inside_a_remark(yes, word):
     assert reader.agrees(yes, REFUND)
     assert not reader.agrees(f"{yes} {word}", REFUND)
-    assert not reader.agrees(f"{yes}. Where is {word}?", REFUND)
+    assert not reader.agrees(f"{yes}, {word}", SWAP)
+    assert reader.agrees(f"{yes}. Thanks for the {word}", REFUND)
+    assert not reader.agrees(f"{yes}. Thanks for the help, {word}", REFUND)
+
+
+@seeded
+@given(phrases("remark", "aside"), phrases("no", "withdraw", "refusal", "hedge"))
+def test_no_remark_or_question_hides_a_refusal_or_hedge(opening, objection):
+    assert not reader.agrees(f"Yes. {opening} xyz {objection}", REFUND)
 
 
 scraps = st.one_of(
     st.text(max_size=3),
     st.sampled_from([*" ,.?!\n#$_'", "40", "A1001"]),
-    phrases("yes", "okay", "courtesy", "link", "joiner", "aside", "cancel", "naming", "target"),
+    phrases("yes", "okay", "courtesy", "link", "joiner", "aside", "cancel", "remark", "target"),
 )
 texts = st.lists(scraps, max_size=6).map(" ".join)
 
@@ -213,9 +274,10 @@ def test_the_longest_message_is_never_consent_and_is_read_to_its_end(unit, monke
 
 def test_recorded_replies():
     pairs = benchmark.load(outside.folder("replies") / "before-a-write.jsonl")
-    shown, terse = benchmark.accepted(pairs), benchmark.accepted(pairs, REFUND)
-    assert sum(shown) >= 0.45 * len(pairs)
-    assert sum(terse) >= 0.25 * len(pairs)
+    for summarize, least in ((benchmark.whole, 80), (benchmark.terse, 65)):
+        accepted = benchmark.accepted(pairs, summarize)
+        assert len(accepted) >= least
+        assert accepted.isdisjoint(benchmark.NOT_CLEAN)
     for change in ("Send it to my sister.", "Make it twenty.", "Mejor no.", "下周再说"):
         changed = [{**pair, "reply": f"{pair['reply']} {change}"} for pair in pairs]
-        assert not any(benchmark.accepted(changed, REFUND))
+        assert not benchmark.accepted(changed, benchmark.terse)

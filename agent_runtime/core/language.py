@@ -31,6 +31,10 @@ def _choices(pattern: str) -> list[list[str]]:
     return [part.split("|") if index % 2 else [part] for index, part in enumerate(parts)]
 
 
+def _spell(pattern: str) -> Iterator[str]:
+    return map("".join, product(*_choices(pattern)))
+
+
 def _check_pattern(pattern: str) -> str:
     if len(pattern) > MAX_PATTERN_LENGTH:
         raise ValueError(f"longer than {MAX_PATTERN_LENGTH} characters. Split it")
@@ -54,20 +58,25 @@ class _Words(BaseModel):
     refusal: _Patterns = []
     hedge: _Patterns = []
     regret: _Patterns = []
-    term: _Patterns = []
-    also: _Patterns = []
-    aside: _Patterns = []
     aside_word: _Patterns = []
+    synonyms: _Patterns = []
+    detail: _Patterns = []
+    also: _Patterns = []
+    wish: _Patterns = []
+    aside: _Patterns = []
+    remark: _Patterns = []
     every: _Patterns = []
+    single: _Patterns = []
     source: _Patterns = []
     target: _Patterns = []
     joiner: _Patterns = []
     link: _Patterns = []
+    article: _Patterns = []
     thing: _Patterns = []
+    item: _Patterns = []
     filler: _Patterns = []
     courtesy: _Patterns = []
     okay: _Patterns = []
-    naming: _Patterns = []
     yes: _Patterns = []
 
 
@@ -140,7 +149,7 @@ class Language:
     def phrases(self, role: str) -> Iterator[str]:
         """Every phrase with this role, or for this action, with its choices spelled out."""
         for pattern in self.patterns[role]:
-            yield from map("".join, product(*_choices(pattern)))
+            yield from _spell(pattern)
 
 
 Choice = str | os.PathLike[str] | Language
@@ -205,6 +214,9 @@ _NUMBER = re.compile(rf"[{CURRENCIES}]?(?:\d+|\d{{1,3}}(?:,\d{{3}})+)(?:\.\d\d)?
 _IGNORED = re.compile(r"[\u00ad\u200b-\u200f\u2060\ufe0f\ufeff]|(?<=\w)['‘’ʼ`](?=\w)")
 PAUSES = frozenset(",.!;:-–—~。、\n")
 _BRACKETED = re.compile(r"\((\w[^()]*)(?<=\w)\)")
+_QUOTED = re.compile(r"""(?<=\w )["“'‘](\w[^"“”'‘’]*)["”'’]""")
+_JOINING = re.compile(r"_|(?<=[a-z])-(?=[a-z])")
+_SYLLABLE = re.compile(f"[{SYLLABLES}]")
 _PIECE = 256
 
 
@@ -221,8 +233,8 @@ def tokens(text: str) -> list[str]:
         # Normalising takes quadratic time on a long run of accents, so it gets short pieces.
         pieces = (text[start : start + _PIECE] for start in range(0, len(text), _PIECE))
         text = "".join(unicodedata.normalize("NFKC", piece) for piece in pieces)
-    text = _BRACKETED.sub(r" \1 ", _IGNORED.sub("", text))
-    return _TOKEN.findall(text.casefold().replace("_", " ").strip())
+    text = _QUOTED.sub(r"\1", _BRACKETED.sub(r" \1 ", _IGNORED.sub("", text)))
+    return _TOKEN.findall(_JOINING.sub(" ", text.casefold()).strip())
 
 
 def _unlisted(token: str) -> Word:
@@ -231,11 +243,14 @@ def _unlisted(token: str) -> Word:
     if token == "?":
         return Word("question", token)
     if _NUMBER.fullmatch(token):
-        return Word("unknown", token.replace(",", "").removesuffix(".00"))
-    if token.isalpha() and len(token) > 4:
-        # "Adding" repeats "add", and "closing" repeats "close".
-        token = token.removesuffix("ing").removesuffix("e")
-    return Word("unknown" if token[-1].isalnum() else "symbol", token.removeprefix("#"))
+        return Word("detail", token.replace(",", "").removesuffix(".00"))
+    # A lone syllable is no word, so it can neither repeat the plan nor pass in a remark.
+    if not token[-1].isalnum() or _SYLLABLE.match(token):
+        return Word("symbol", token)
+    if not token.isalpha():
+        return Word("detail", token.removeprefix("#"))
+    # "Adding" repeats "add", and "closing" repeats "close".
+    return Word("unknown", token.removesuffix("ing").removesuffix("e") if token[4:] else token)
 
 
 class Lexicon:
@@ -245,8 +260,10 @@ class Lexicon:
         self.words: dict[tuple[str, ...], Word] = {}
         # The first role wins, so a refusal in one language beats a yes in another.
         for role in (*_Words.model_fields, *ACTIONS):
-            for phrase in (p for language in languages for p in language.phrases(role)):
-                self.words.setdefault(key := tuple(tokens(phrase)), Word(role, " ".join(key)))
+            for pattern in (p for language in languages for p in language.patterns[role]):
+                for key in (tuple(tokens(phrase)) for phrase in _spell(pattern)):
+                    word = ("detail", pattern) if role == "synonyms" else (role, " ".join(key))
+                    self.words.setdefault(key, Word(*word))
         self._beginnings = {key[: end + 1] for key in self.words for end in range(len(key))}
 
     def read(self, text: str) -> list[Word]:
