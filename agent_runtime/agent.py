@@ -69,7 +69,7 @@ class Agent:
         self.policy = policy or Policy(version="none")
         self.store = open_store(store) if isinstance(store, str) else store
         self.settings = settings or Settings()
-        self.deps, self.clock = deps, clock
+        self.deps, self.clock, self.slots = deps, clock, slots
         registry, spoken = Registry(tools, self.policy), languages(language)
         self.tools: Mapping[str, Tool[..., Any]] = registry.tools
         self._ledger = Ledger(

@@ -13,10 +13,11 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any, Literal
 
-from pydantic_core import from_json, to_json
+from msgspec import MsgspecError
+from msgspec.json import decode
 
 from agent_runtime.core.errors import StoreError
-from agent_runtime.core.records import load
+from agent_runtime.core.records import Checked, encode, load
 from agent_runtime.core.states import State
 
 Kind = Literal[
@@ -56,8 +57,7 @@ class Entry:
     """Of its link, which it shares with the other entries of its commit."""
 
 
-@dataclass(slots=True)
-class Envelope:
+class Envelope(Checked):
     seq: int
     """The number of its last entry."""
     at: float
@@ -81,22 +81,22 @@ def _digest(payload: bytes) -> str:
 def seal(drafts: Sequence[Draft], seq: int, at: float) -> tuple[str, str]:
     """The envelope and the payload, as they are stored."""
     # The salt also means that no two workers ever write the same hash.
-    payload = to_json([os.urandom(12).hex(), *[draft[4] for draft in drafts]])
+    payload = encode([os.urandom(12).hex(), *[draft[4] for draft in drafts]])
     entries = [draft[:4] for draft in drafts]
-    envelope = {"seq": seq, "at": at, "entries": entries, "digest": _digest(payload)}
-    return to_json(envelope).decode(), payload.decode()
+    envelope = Envelope(seq, at, entries, _digest(payload))
+    return encode(envelope).decode(), payload.decode()
 
 
 def unseal(conversation: str, envelope: str, payload: str | None, hash: str) -> list[Entry]:
     head = load(Envelope, f"journal:{conversation}", envelope)
     at = datetime.fromtimestamp(head.at, UTC)
     try:
-        bodies = [None] * len(head.entries) if payload is None else from_json(payload)[1:]
+        bodies = [None] * len(head.entries) if payload is None else decode(payload)[1:]
         return [
             Entry(conversation, seq, at, *entry, body, hash)
             for seq, (entry, body) in enumerate(zip(head.entries, bodies, strict=True), head.first)
         ]
-    except (ValueError, TypeError, KeyError):
+    except (MsgspecError, ValueError, TypeError, KeyError):
         raise StoreError(
             f"Entry {head.first} in the journal of {conversation!r} cannot be read, so nothing was "
             "run. Restore it from a backup."
@@ -121,7 +121,7 @@ class Verification:
     def add(self, seq: int, envelope: str, payload: str | None, hash: str) -> None:
         first = self.entries + 1
         intact = hash == link(self.head or self.conversation, envelope)
-        head = from_json(envelope) if intact else None
+        head = decode(envelope) if intact else None
         if head is None or head["seq"] != seq:
             self.problem = (
                 f"The chain breaks at entry {first}: something was edited, removed or moved."

@@ -1,40 +1,29 @@
-"""What is stored: JSON that Pydantic checks on the way in and on the way out.
+"""What is stored: plain JSON, checked against these types whenever it is read.
 
 A conversation's record holds its unsettled cases, so one version guards all that can still move.
 Times are seconds since the epoch. Changing a field here changes the stored format.
 """
 
-from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, TypeVar
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from msgspec import MsgspecError, Struct, field, json
 
 from agent_runtime.core.errors import StoreError
-from agent_runtime.core.proposals import explain
 from agent_runtime.core.states import FINAL, Outcome, State, Status, Waiting
-from agent_runtime.core.turns import Action, Message, Plan, Turn
+from agent_runtime.core.turns import Action, Escalation, Message, Plan, Turn
+from agent_runtime.core.values import jsonable
 
 T = TypeVar("T")
 
 IN_DOUBT = (Status.RUNNING, Status.UNKNOWN)
 
 
-class _Checked:
-    __slots__ = ()
-    # An unknown field means a newer writer, and dropping it would lose data.
-    __pydantic_config__ = ConfigDict(extra="forbid")
+class Checked(Struct, forbid_unknown_fields=True, gc=False):
+    """An unknown field means a newer writer, and dropping it would lose data."""
 
 
-@dataclass(slots=True)
-class Escalation(_Checked):
-    action: str
-    rule: str
-    reason: str
-
-
-@dataclass(slots=True)
-class ActionRecord(_Checked):
+class ActionRecord(Checked):
     id: str
     tool: str
     args: dict[str, Any]
@@ -66,8 +55,7 @@ class ActionRecord(_Checked):
         return Action(self.id, self.tool, dict(self.args), self.status, self.result)
 
 
-@dataclass(slots=True)
-class Review(_Checked):
+class Review(Checked):
     """What a reviewer is asked about."""
 
     since: float
@@ -76,8 +64,7 @@ class Review(_Checked):
     """By action id."""
 
 
-@dataclass(slots=True)
-class PlanRecord(_Checked):
+class PlanRecord(Checked):
     id: str
     actions: list[ActionRecord]
     expires: float
@@ -105,8 +92,7 @@ class PlanRecord(_Checked):
         return Plan(self.id, self.summary, [action.public() for action in self.actions])
 
 
-@dataclass(slots=True)
-class Case(_Checked):
+class Case(Checked):
     id: str
     state: State = State.COLLECT
     outcome: Outcome | None = None
@@ -170,8 +156,7 @@ class Case(_Checked):
         return since
 
 
-@dataclass(slots=True)
-class Notice(_Checked):
+class Notice(Checked):
     """A turn that `on_turn` has yet to take."""
 
     seq: int
@@ -180,8 +165,7 @@ class Notice(_Checked):
     failures: int = 0
 
 
-@dataclass(slots=True)
-class Conversation(_Checked):
+class Conversation(Checked):
     id: str
     user: str | None
     anonymous: bool = False
@@ -229,23 +213,20 @@ class Conversation(_Checked):
         return None
 
 
-@dataclass(slots=True)
-class CaseFile(_Checked):
+class CaseFile(Checked):
     """Leads from a plan's id to its conversation, and keeps the case once it is settled."""
 
     conversation: str
     case: Case | None = None
 
 
-@dataclass(slots=True)
-class Seen(_Checked):
+class Seen(Checked):
     """A message id that was taken."""
 
     case: str
 
 
-@dataclass(slots=True)
-class Resource(_Checked):
+class Resource(Checked):
     holders: dict[str, float] = field(default_factory=dict)
     """Action id to the end of its lease. A holder without a live lease is in doubt."""
     last: dict[str, str] = field(default_factory=dict)
@@ -254,8 +235,7 @@ class Resource(_Checked):
     """The same for the last few that a reviewer called "not applied", and that may yet land."""
 
 
-@dataclass(slots=True)
-class Deed(_Checked):
+class Deed(Checked):
     """An action that did or may have happened, in its user's history."""
 
     id: str
@@ -266,22 +246,20 @@ class Deed(_Checked):
     at: float
 
 
-@cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+encode = json.Encoder(enc_hook=jsonable).encode
+_decoder = cache(json.Decoder)
 
 
 def dump(record: object) -> str:
-    serializer = _adapter(type(record)).serializer
-    return serializer.to_json(record, warnings="error").decode()
+    return encode(record).decode()
 
 
 def load(kind: type[T], key: str, body: str) -> T:
     try:
-        record: T = _adapter(kind).validator.validate_json(body)  # type: ignore[arg-type]
-    except ValidationError as error:
+        record: T = _decoder(kind).decode(body)
+    except (MsgspecError, RecursionError) as error:
         raise StoreError(
-            f"The record {key!r} cannot be read ({explain(error)}), so nothing was run. "
+            f"The record {key!r} cannot be read ({error}), so nothing was run. "
             "Restore it from a backup, or upgrade if a newer release wrote it."
         ) from None
     return record

@@ -103,6 +103,15 @@ class Record:
 
 
 @dataclass(slots=True)
+class Escalation:
+    """Why an action needs a reviewer. For staff only."""
+
+    action: str
+    rule: str
+    reason: str
+
+
+@dataclass(slots=True)
 class Said:
     """A message in a transcript."""
 

@@ -121,6 +121,7 @@ class Policy:
         self.params = params
         self.rules: dict[str, list[Rule]] = {}
         """By tool."""
+        self._periods: dict[str, timedelta] = {}
 
     def __setattr__(self, name: str, value: object) -> None:
         self.__dict__.pop("digest", None)
@@ -142,6 +143,8 @@ class Policy:
             if is_async(function):
                 raise ConfigError(f"The rule `{rule.name}` is async. Load what it needs as facts.")
             self.rules = {**self.rules, **{n: [*self.rules.get(n, []), rule] for n in names}}
+            for name in names if history else ():
+                self._periods[name] = max(r.history for r in self.rules[name] if r.history)
             return function
 
         return declare
@@ -154,7 +157,7 @@ class Policy:
 
     def period(self, tool: str) -> timedelta | None:
         """How much history this tool's rules read."""
-        return max((r.history for r in self.rules.get(tool, ()) if r.history), default=None)
+        return self._periods.get(tool)
 
     def judge(self, call: Call, risk: Risk, history: Sequence[PastAction] = ()) -> Ruling:
         """Deny beats escalate beats allow."""

@@ -6,8 +6,9 @@ commit that is conditional on what the look read. Only the worker whose commit w
 
 from dataclasses import dataclass
 
-from agent_runtime.core.records import ActionRecord, Case, Deed, Escalation, PlanRecord, Review
+from agent_runtime.core.records import ActionRecord, Case, Deed, PlanRecord, Review
 from agent_runtime.core.states import FINAL, Outcome, State, Status
+from agent_runtime.core.turns import Escalation
 from agent_runtime.gate.policy import Decision
 from agent_runtime.runtime import cases
 from agent_runtime.runtime.gate import Gate, Look, history_of

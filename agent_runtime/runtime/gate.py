@@ -71,7 +71,8 @@ class Gate:
     ) -> Look:
         """Judge a call and journal the verdict. `earlier` are the plan's actions before it."""
         look = Look(bound, self.context(tx, action_id))
-        look.ctx.earlier = [each.record().public() for each in earlier]
+        if earlier:
+            look.ctx.earlier = [each.record().public() for each in earlier]
         name = bound.tool.name
         with telemetry.span("gate", name, stage=stage) as span:
             history: list[PastAction] | None = None
@@ -81,7 +82,7 @@ class Gate:
             if refusal:
                 look.ruling = refusal
             else:
-                history = await self._history(tx, case, look, earlier)
+                history = await self._history(tx, case, look)
                 await self._judge(tx, look, history or (), earlier)
             span.set(decision=look.ruling.decision, rule=look.ruling.rule)
         grounds = self._grounds(look, history)
@@ -146,9 +147,7 @@ class Gate:
         other = self.shadow.period(look.bound.tool.name) if self.shadow else None
         return max(period, other) if period and other else period or other
 
-    async def _history(
-        self, tx: Transaction, case: Case, look: Look, earlier: Sequence[Look]
-    ) -> list[PastAction] | None:
+    async def _history(self, tx: Transaction, case: Case, look: Look) -> list[PastAction] | None:
         period = self._period(look)
         if period is None:
             return None
@@ -163,9 +162,9 @@ class Gate:
                     deed.id, deed.tool, deed.args or {}, deed.status, at, erased
                 )
         # A plan's own earlier actions count, however long ago they ran.
-        now = datetime.fromtimestamp(tx.now, UTC)
-        ran = [action for action in case.actions if action.status is Status.OK]
-        for action in (*ran, *(each.record() for each in earlier)):
+        ran = [action.public() for action in case.actions if action.status is Status.OK]
+        for action in (*ran, *look.ctx.earlier):
+            now = datetime.fromtimestamp(tx.now, UTC)
             past[action.id] = PastAction(action.id, action.tool, action.args, action.status, now)
         return list(past.values())
 

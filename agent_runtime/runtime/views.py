@@ -8,9 +8,9 @@ from typing import Any, Literal
 from agent_runtime.core import journal
 from agent_runtime.core.errors import InvalidInput
 from agent_runtime.core.journal import Entry, Verification
-from agent_runtime.core.records import Case, Conversation, Escalation, load
+from agent_runtime.core.records import Case, Conversation, load
 from agent_runtime.core.states import Status
-from agent_runtime.core.turns import Action, Author, Plan, Said
+from agent_runtime.core.turns import Action, Author, Escalation, Plan, Said
 from agent_runtime.runtime.decisions import review_token
 from agent_runtime.runtime.ledger import PAGE, Ledger, conversation_key, conversations_of
 from agent_runtime.stores.base import INBOX, RECENT, Listed
