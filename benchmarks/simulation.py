@@ -1,14 +1,12 @@
 """A long simulation of the refund agent under the checker: python -m benchmarks.simulation
 
 It tells the stories that `verify` tells, to the same world and checker. A seeded `random.Random`
-chooses them and Hypothesis draws each schema's values once beforehand, which is several times
-faster than letting Hypothesis drive every step.
+chooses them in place of the state machine, and Hypothesis draws each schema's values beforehand.
 """
 
 import argparse
 import time
 from pathlib import Path
-from random import Random
 from typing import Any
 
 import hypothesis
@@ -42,15 +40,13 @@ def examples_of(strategy: hypothesis.strategies.SearchStrategy[Any], seed: int) 
 
 
 def simulate(search: Search, steps: int) -> Report:
-    rng = Random(search.report.seed)
-    values = {
-        name: examples_of(each, search.report.seed) for name, each in search.strategies.items()
-    }
+    for name, strategy in search.strategies.items():
+        search.drawn[name] += examples_of(strategy, search.report.seed)
     try:
         while search.report.steps < steps:
-            trial = Trial(search, rng, lambda name: rng.choice(values[name]))
+            trial = Trial(search)
             try:
-                for story in rng.choices(STORIES, k=STORIES_A_RUN):
+                for story in search.rng.choices(STORIES, k=STORIES_A_RUN):
                     trial.tell(story)
             finally:
                 trial.end()

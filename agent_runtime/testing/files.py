@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, YAMLError
-from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.reader import ReaderError
@@ -232,20 +232,23 @@ def _in_order(step: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     last = ["model", "given", "fault", "expect"]
     for name in sorted(step, key=lambda n: -1 if n in KINDS else n in last and 1 + last.index(n)):
         value = step[name]
+        for part in value if name == "model" else [value] if name == "expect" else ():
+            for key in ("calls", "plan"):
+                if isinstance(part, dict) and len(part.get(key, ())) == 1:
+                    part[key] = part[key][0]
         yield name, value[0] if name == "fault" and len(value) == 1 else value
 
 
-def _styled(value: Any, depth: int) -> Any:
-    """Short collections inside a step go on one line."""
-    styled: CommentedMap | CommentedSeq
-    if isinstance(value, dict):
-        styled = CommentedMap((name, _styled(item, depth + 1)) for name, item in value.items())
-    elif isinstance(value, list):
-        styled = CommentedSeq(_styled(item, depth + 1) for item in value)
-    else:
+def _styled(value: Any, depth: int, in_list: bool = False) -> Any:
+    """Inside a step, a short mapping goes on one line, unless it is an item of a list."""
+    if isinstance(value, list):
+        return [_styled(item, depth + 1, in_list=True) for item in value]
+    if not isinstance(value, dict):
         return value
+    styled = CommentedMap((name, _styled(item, depth + 1)) for name, item in value.items())
     text = json.dumps(value, ensure_ascii=False)
-    if depth > 2 and len(text) < 72 and text.count("{") + text.count("[") <= 2:
+    nested = text.count("{") + text.count("[") - 1
+    if depth > 2 and not in_list and len(text) < 72 and nested <= (len(value) == 1):
         styled.fa.set_flow_style()
     return styled
 

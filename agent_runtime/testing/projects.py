@@ -11,7 +11,7 @@ from agent_runtime.testing.observed import Invariant
 from agent_runtime.testing.world import Factory
 
 DEFAULT_FACTORY = "app:agent_for_tests"
-INVARIANTS = Path("scenarios", "invariants.py")
+INVARIANTS = "invariants.py"
 
 
 @dataclass(slots=True)
@@ -20,21 +20,23 @@ class Project:
     invariants: Sequence[Invariant]
 
 
-def root_of(path: Path) -> Path:
-    """The nearest folder at or above `path` that has an app.py, or else the working folder."""
-    path = path.resolve()
-    return next((each for each in (path, *path.parents) if (each / "app.py").is_file()), Path.cwd())
-
-
 def open_project(
-    root: Path, factory: Factory | str | None, invariants: Sequence[Invariant] | None
+    folder: Path, factory: Factory | str | None, invariants: Sequence[Invariant] | None
 ) -> Project:
+    """The project of the scenarios in `folder`: the nearest app.py above, or the working folder."""
+    folder = folder.resolve()
+    above = (folder, *folder.parents)
+    root = next((each for each in above if (each / "app.py").is_file()), Path.cwd())
+    homes = [folder, *(each for each in above if each.name == "scenarios")]
+    if factory is None:  # Another factory may build another agent, which they do not fit.
+        homes.append(root / "scenarios")
     if factory is None or isinstance(factory, str):
         factory = _factory(factory or DEFAULT_FACTORY, Path.cwd() if factory else root)
     if invariants is None:
-        found = load(f"{INVARIANTS}:invariants", root) if (root / INVARIANTS).is_file() else []
+        file = next((each / INVARIANTS for each in homes if (each / INVARIANTS).is_file()), None)
+        found = load(f"{file}:invariants") if file else []
         if not isinstance(found, Sequence):
-            raise ConfigError(f"`invariants` in {INVARIANTS} must be a list of functions.")
+            raise ConfigError(f"`invariants` in {file} must be a list of functions.")
         invariants = found
     if not all(callable(each) and not iscoroutinefunction(each) for each in invariants):
         raise ConfigError("An invariant must be a plain function that takes a Snapshot.")

@@ -20,7 +20,7 @@ from agent_runtime.testing.expectations import mismatches
 from agent_runtime.testing.files import Key, ScenarioFile
 from agent_runtime.testing.loop import off_loop
 from agent_runtime.testing.observed import Invariant, Seen
-from agent_runtime.testing.projects import Project, open_project, root_of
+from agent_runtime.testing.projects import Project, open_project
 from agent_runtime.testing.steps import Earlier, Step
 from agent_runtime.testing.world import Factory, World
 
@@ -105,7 +105,7 @@ def replay(
     for file in scenarios:
         if project is None or file.path.parent != folder:
             folder = file.path.parent
-            project = open_project(root_of(folder), factory, invariants)
+            project = open_project(folder, factory, invariants)
         for _ in range(repeat):
             runs.append(off_loop(partial(run_file, file, project, model)))
             if on_run:

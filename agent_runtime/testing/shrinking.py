@@ -8,7 +8,7 @@ from agent_runtime.testing.projects import Project
 from agent_runtime.testing.steps import Answer, Customer, Scenario, Step
 from agent_runtime.testing.world import World
 
-_NEEDLESS = ("message_id", "plan", "action", "by", "sweep", "user", "conversation")
+_NEEDLESS = ("message_id", "agrees", "plan", "action", "by", "sweep", "user", "conversation")
 
 
 def violation_of(project: Project, setting: Scenario, steps: list[Step]) -> Violation | None:

@@ -1,4 +1,4 @@
-"""Property tests for any agent: a Hypothesis state machine whose rules are the stories.
+"""Property tests for any agent: a Hypothesis state machine that tells it one story after another.
 
 A failure is shrunk and written as a scenario file that replays it.
 """
@@ -19,7 +19,7 @@ import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
-from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 from hypothesis_jsonschema import from_schema
 from hypothesis_jsonschema._resolve import HypothesisRefResolutionError
 
@@ -27,16 +27,22 @@ from agent_runtime.core.errors import ConfigError
 from agent_runtime.gate.tools import Risk
 from agent_runtime.testing.checker import Violation
 from agent_runtime.testing.files import render
+from agent_runtime.testing.ideas import ANYTHING, SLOTS, Ideas, lessons_from
 from agent_runtime.testing.loop import off_loop
 from agent_runtime.testing.observed import Invariant
-from agent_runtime.testing.projects import Project, open_project, root_of
+from agent_runtime.testing.projects import Project, open_project
 from agent_runtime.testing.replaying import read_all
 from agent_runtime.testing.shrinking import shrink
 from agent_runtime.testing.steps import Scenario, Step
-from agent_runtime.testing.stories import ANYTHING, SLOTS, STORIES, Draw, Storyteller, examples_in
+from agent_runtime.testing.stories import STORIES, Storyteller
 from agent_runtime.testing.world import Factory, World
 
 STORIES_A_RUN = 25
+_JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=4,
+)
 
 
 class Unproven(AssertionError):
@@ -77,12 +83,15 @@ class Search:
         self.setting = Scenario.model_construct(user=user, promises_only=True, steps=[])
         with World(project.factory, self.setting) as world:
             agent = world.agent
-        self.examples = examples_in(scenarios, agent.tools)
+        self.lessons = lessons_from(scenarios, agent.tools)
         self.report.ran.update({n: 0 for n, t in agent.tools.items() if t.risk is not Risk.READ})
         self.strategies = {name: _strategy(tool.schema) for name, tool in agent.tools.items()}
-        self.strategies[ANYTHING] = from_schema({})
-        slots = agent.slots.model_json_schema() if agent.slots else {"maxProperties": 1}
-        self.strategies[SLOTS] = _strategy({**slots, "type": "object", "required": []})
+        self.strategies[ANYTHING] = _JSON
+        slots = agent.slots.model_json_schema() if agent.slots else {}
+        only_its_own = {"type": "object", "required": [], "additionalProperties": False}
+        self.strategies[SLOTS] = _strategy(slots | only_its_own)
+        self.rng = Random(seed)
+        self.drawn: dict[str, list[Any]] = {name: [] for name in self.strategies}
         self.failure: tuple[list[Step], Violation] | None = None
 
     def explain(self) -> Unproven:
@@ -115,11 +124,13 @@ def _strategy(schema: dict[str, Any]) -> st.SearchStrategy[Any]:
 class Trial:
     """One run: a fresh world, and the steps that it has been put through."""
 
-    def __init__(self, search: Search, rng: Random, draw: Draw) -> None:
+    def __init__(self, search: Search) -> None:
         self.search = search
         self.steps: list[Step] = []
         self.world = World(search.project.factory, search.setting, search.project.invariants)
-        self.teller = Storyteller(self.world, search.examples, rng, draw)
+        tools, user = self.world.agent.tools, search.setting.user
+        ideas = Ideas(tools, user, search.lessons, search.drawn, search.rng)
+        self.teller = Storyteller(self.world, ideas)
 
     def tell(self, story: str) -> None:
         self._apply(getattr(self.teller, story)())
@@ -146,31 +157,30 @@ class Trial:
 
 
 def _machine(search: Search) -> type[RuleBasedStateMachine]:
-    class Machine(RuleBasedStateMachine):
-        trial: Trial | None = None
+    values = st.one_of(*(st.tuples(st.just(n), each) for n, each in search.strategies.items()))
 
-        def tell(self, story: str, data: st.DataObject, seed: int) -> None:
-            if search.failure:  # Hypothesis runs a failure again, and it is already in hand.
-                raise search.failure[1]
-            # Hypothesis favours small and repeated seeds, which would tell one story many times.
-            rng = Random(f"{search.report.seed} {search.report.steps} {seed}")
-            self.trial = self.trial or Trial(search, rng, lambda name: None)
-            self.trial.teller.rng = rng
-            self.trial.teller.draw = lambda name: data.draw(search.strategies[name])
-            self.trial.tell(story)
+    class Machine(RuleBasedStateMachine):
+        def __init__(self) -> None:
+            super().__init__()
+            self.trial = Trial(search)
+
+        # Drawn ahead, so that what Hypothesis is asked for never depends on what the agent did.
+        @initialize(drawn=st.lists(values, min_size=3, max_size=3))
+        def imagine(self, drawn: list[tuple[str, Any]]) -> None:
+            for name, value in drawn:
+                search.drawn[name].append(value)
+
+        # One rule: with several, Hypothesis switches some off, and runs in which nobody asks for
+        # anything prove nothing.
+        @rule(story=st.sampled_from(STORIES))
+        def tell(self, story: str) -> None:
+            if search.failure is None:  # Hypothesis runs a failure again, and it is in hand.
+                self.trial.tell(story)
 
         def teardown(self) -> None:
-            if self.trial:
-                self.trial.end()
+            self.trial.end()
 
-    def as_rule(story: str) -> Any:
-        def tell(self: Machine, data: st.DataObject, seed: int) -> None:
-            self.tell(story, data, seed)
-
-        tell.__name__ = story
-        return rule(data=st.data(), seed=st.integers(0, 2**32))(tell)
-
-    return type("Stories", (Machine,), {story: as_rule(story) for story in STORIES})
+    return Machine
 
 
 def verify(
@@ -189,7 +199,7 @@ def verify(
     if runs < 1:
         raise ConfigError("`runs` must be at least 1.")
     folder = Path(scenarios)
-    project = open_project(root_of(folder), factory, invariants)
+    project = open_project(folder, factory, invariants)
     seed = secrets.randbelow(10**9) if seed is None else seed
     outcome = off_loop(partial(_verify, project, folder, runs, seed))
     if isinstance(outcome, Unproven):
