@@ -13,7 +13,7 @@ from tools.orders import change_address, get_order, list_orders, refund
 from tools.shop import Order, money
 
 Amount = Annotated[Decimal, Field(gt=0, decimal_places=2)]
-Currency = Annotated[str, StringConstraints(to_upper=True, pattern="^[A-Za-z]{3}$")]
+Currency = Annotated[str, StringConstraints(pattern="^[A-Z]{3}$")]
 
 
 class Limits(BaseModel):

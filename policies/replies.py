@@ -12,11 +12,12 @@ from tools.shop import Shop
 ORDER_ID = re.compile(r"(?<![A-Z0-9])[A-Z]\d{4}(?!\d)", re.IGNORECASE)
 AMOUNT = re.compile(r"[$€](\d[\d,]{0,12}(?:\.\d\d?)?)")
 CLAUSE_END = re.compile(r"(?<=[?？])|[.!;,](?:\s|$)|[。！；，\n]| but | and | so ")
+SUPPOSING = re.compile(r"\b(?:If|Once|When) [^.!\n]*")
 
 _DONE = r"(?:issued|processed|sent|completed?|approved|credited|initiated|made|done|paid)"
 _ADVERBS = r"(?:(?:now|just|already|successfully|fully|partially|been) ){0,3}"
 CLAIM = re.compile(
-    rf"\b(?:i|we|have|has|is|are|was|were|[a-z]{{1,4}}['’](?:ve|s)) {_ADVERBS}refunded\b"
+    rf"\b(?:i|we|have|has|is|are now|was|were|[a-z]{{1,4}}['’](?:ve|s)) {_ADVERBS}refunded\b"
     rf"|^\s*(?:successfully )?refunded\b|\brefund (?:{_DONE}|successful)\b"
     rf"|\b(?:i|we)(?: have|['’]ve)? {_ADVERBS}{_DONE} .{{0,30}}\brefund\b"
     rf"|\b(?:refund|money)\b.{{0,60}} (?:has|is|was) {_ADVERBS}(?:{_DONE}|on its way|successful)\b"
@@ -26,13 +27,13 @@ CLAIM = re.compile(
 )
 NO_CLAIM = re.compile(
     r"\b(?:no|not|nothing|never|none|once|if|when|after|until|before|whether|usually)\b|n['’]t\b"
-    r"|[?？未没吗]|无法|不能|如果|后|않|없|되면|하면|[까나]요",
+    r"|[$€]0\.00|[?？未没吗]|无法|不能|如果|后|않|없|되면|하면|[까나]요",
     re.IGNORECASE,
 )
 
 
 def no_false_refund(proposal: Proposal, record: Record) -> str | None:
-    for clause in CLAUSE_END.split(proposal.reply):
+    for clause in CLAUSE_END.split(SUPPOSING.sub("", proposal.reply)):
         if CLAIM.search(clause) and not NO_CLAIM.search(clause):
             ids = ORDER_ID.findall(clause) or ORDER_ID.findall(f"{proposal.reply} {record.text}")
             amounts = {int(Decimal(n.replace(",", "")) * 100) for n in AMOUNT.findall(clause)}

@@ -55,10 +55,10 @@ def demo(
         agent = build(Path(folder), model=chosen, language=language)
         quicker = replace(agent.settings, retry=RECONCILE_AFTER)
         agent = agent.replace(settings=quicker)
+        say(describe_model(agent), "yellow")
         if web:
             serve_demo(agent, CUSTOMER, port)
         else:
-            say(describe_model(agent), "yellow")
             say(GUIDE)
             Demo(agent, "demo", CUSTOMER).run()
 
