@@ -9,10 +9,7 @@ idempotency and no checks. The verdict compares those files with what this proce
 
 import argparse
 import asyncio
-import multiprocessing
-import pickle
 import random
-import socket
 import sys
 import tempfile
 import time
@@ -20,7 +17,6 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
-from itertools import count
 from pathlib import Path
 
 from agent_runtime import (
@@ -36,6 +32,7 @@ from agent_runtime import (
     tool,
 )
 from agent_runtime.testing import FunctionModel
+from tests.faults.fleet import Fleet
 from tests.faults.shop import Lines
 from tests.servers import Postgres
 from tests.world import propose, refund
@@ -44,8 +41,6 @@ PRICE, LIMIT = 600_00, 500_00
 """Of an order, and of a customer's refunds without a reviewer."""
 CHATS = 8
 """Conversations of one customer. They run at once, over two orders."""
-
-forks = multiprocessing.get_context("forkserver")
 
 
 def build(url, folder, lease):
@@ -95,86 +90,6 @@ def think(request):
     """It asks for the refund again, even after a denial."""
     _, cents, _, order = next(m.text for m in request.messages if not m.note).split()
     return propose(refund(int(cents), order))
-
-
-def send(writer, message):
-    data = pickle.dumps(message)
-    writer.write(len(data).to_bytes(4) + data)
-
-
-async def received(reader):
-    with suppress(asyncio.IncompleteReadError, ConnectionError):
-        while True:
-            size = int.from_bytes(await reader.readexactly(4))
-            yield pickle.loads(await reader.readexactly(size))
-
-
-def serve(line, *options):
-    """A worker: it answers calls of the agent's methods, and sweeps."""
-
-    async def answer(agent, writer, number, method, args, kwargs):
-        try:
-            result = await getattr(agent, method)(*args, **kwargs)
-        except Exception as error:
-            result = error
-        send(writer, (number, result))
-
-    async def main():
-        reader, writer = await asyncio.open_connection(sock=line)
-        async with build(*options) as agent, asyncio.TaskGroup() as calls:
-            async for request in received(reader):
-                calls.create_task(answer(agent, writer, *request))
-
-    asyncio.run(main())
-
-
-class Fleet:
-    """Workers behind a load balancer. One that dies is replaced."""
-
-    def __init__(self, tally, *options):
-        self.tally, self.options = tally, options
-        self.live, self.numbers = {}, count()
-
-    async def keep_one(self):
-        while True:
-            ours, theirs = socket.socketpair()
-            process = forks.Process(target=serve, args=(theirs, *self.options), daemon=True)
-            process.start()
-            theirs.close()
-            reader, writer = await asyncio.open_connection(sock=ours)
-            waiting = {}
-            self.live[process] = writer, waiting
-            try:
-                async for number, result in received(reader):
-                    waiting.pop(number).set_result(result)
-            finally:
-                del self.live[process]
-                process.kill()
-                process.join()
-                writer.close()
-            for answer in waiting.values():
-                answer.set_result(None)
-
-    async def kill_at_random(self, every):
-        while True:
-            await asyncio.sleep(random.uniform(0, 2 * every))
-            if self.live:
-                random.choice(list(self.live)).kill()
-                self.tally["workers killed"] += 1
-
-    async def call(self, method, *args, **kwargs):
-        while True:
-            if self.live:
-                writer, waiting = random.choice(list(self.live.values()))
-                number = next(self.numbers)
-                answer = waiting[number] = asyncio.get_running_loop().create_future()
-                send(writer, (number, method, args, kwargs))
-                if isinstance(result := await asyncio.shield(answer), Exception):
-                    raise result
-                if result is not None:
-                    return result
-                self.tally["calls cut off and repeated"] += 1
-            await asyncio.sleep(0.01)
 
 
 @dataclass
@@ -330,7 +245,7 @@ async def soak(url, folder, conversations, workers=4, kill_every=2.0, lease=4.0)
     customers, tally = defaultdict(list), Counter(conversations=conversations)
     for chat in chats.values():
         customers[chat.user].append(chat)
-    fleet, arriving = Fleet(tally, url, folder, lease), iter(customers.values())
+    fleet, arriving = Fleet(tally, build, url, folder, lease), iter(customers.values())
 
     async def customers_in_turn():
         for own in arriving:
@@ -367,7 +282,6 @@ def main():
     parser.add_argument("--workers", type=int, default=4)
     parser.add_argument("--kill-every", type=float, default=2, help="mean seconds between kills")
     options = vars(parser.parse_args())
-    forks.set_forkserver_preload(["tests.faults.warm"])
     with Postgres() as server, tempfile.TemporaryDirectory() as folder:
         tally, problems = asyncio.run(soak(server.fresh_url(), Path(folder), **options))
     for name, number in [*sorted(tally.items()), *problems.items()]:

@@ -38,9 +38,9 @@ async def persist(shop, *amounts):
 
 
 @on("postgresql", "redis")
-async def test_the_database_crashes_and_restarts_mid_run(make_shop, shop, server):
+async def test_the_database_crashes_and_restarts_mid_run(make_shop, server):
     """One customer stands at each commit and each payment of a plan when it goes down."""
-    shops = [make_shop(f"customer{n}", shop.store.store, settings=QUICK) for n in range(14)]
+    shops = [make_shop(f"customer{n}", server.fresh_url(), settings=QUICK) for n in range(14)]
     standing, down = asyncio.Barrier(len(shops) + 1), asyncio.Event()
 
     def stand_at(moment):
@@ -63,10 +63,6 @@ async def test_the_database_crashes_and_restarts_mid_run(make_shop, shop, server
     await journeys
     for each in shops:
         await each.finish()
-    # One store, but a ledger each: every plan must be over before any shop sweeps.
-    for each in shops:
-        await each.journey(4000, 3000)
-    for each in shops:
         [turn] = await each.at_rest()
         assert (turn.state, each.amounts) == ("done", [4000, 3000])
 

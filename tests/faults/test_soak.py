@@ -2,7 +2,6 @@
 
 import pytest
 
-import tests.faults.processes  # noqa: F401 (It warms the fork server.)
 from benchmarks.soak import Chat, check_payments, soak
 
 
