@@ -5,6 +5,7 @@ chooses them in place of the state machine, and Hypothesis draws each schema's v
 """
 
 import argparse
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,9 @@ import hypothesis
 from agent_runtime.testing.checker import Violation
 from agent_runtime.testing.projects import open_project
 from agent_runtime.testing.stories import STORIES
-from agent_runtime.testing.verifying import Report, Search, Trial
+from agent_runtime.testing.verifying import STORIES_A_RUN, Report, Search, Trial
 
 ROOT = Path(__file__).parents[1]
-STORIES_A_RUN = 40
 
 
 def examples_of(strategy: hypothesis.strategies.SearchStrategy[Any], seed: int) -> list[Any]:
@@ -44,9 +44,13 @@ def simulate(search: Search, steps: int) -> Report:
         search.drawn[name] += examples_of(strategy, search.report.seed)
     try:
         while search.report.steps < steps:
+            if search.report.runs % 2000 == 1999:
+                print(f"{search.report.steps:,} steps", file=sys.stderr)
             trial = Trial(search)
             try:
-                for story in search.rng.choices(STORIES, k=STORIES_A_RUN):
+                for story in search.rng.choices(
+                    STORIES, k=search.rng.choice([1, 1, 4]) * STORIES_A_RUN
+                ):
                     trial.tell(story)
             finally:
                 trial.end()

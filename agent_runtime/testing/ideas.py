@@ -14,7 +14,7 @@ from agent_runtime.testing.checker import FALSE_CLAIM
 from agent_runtime.testing.steps import Answer, Customer, Invoke, Press, Scenario, ToolCall, split
 
 ANYTHING, SLOTS = "<anything>", "<slots>"
-ODD_VALUES = [None, True, -1, 0, 0.5, float("nan"), 10**30, "", "1", "\x00\n", [], {}]
+ODD_VALUES: list[Any] = [None, True, -1, 0, 0.5, float("nan"), 10**30, "", "1", "\x00\n", [], {}]
 
 Drawn = Mapping[str, Sequence[Any]]
 """Values that fit each tool's schema, by the tool's name, and some for ANYTHING and SLOTS."""
@@ -81,7 +81,7 @@ class Ideas:
                 user = self.pick(*self.users) if self.chance(0.1) else user
                 return user, self.vary(call) if self.chance(0.5) else call
         name = self.pick(*(names or self.tools or ["no_such_tool"]))
-        user, like = self.rng.choice(self._all or [(self.users[0], {name: {}})])
+        user, like = self.rng.choice(self._all) if self._all else (self.users[0], {name: {}})
         drawn, known = self._draw(name), split(like)[1]
         return user, {name: drawn | {k: known[k] for k in drawn if k in known and self.chance(0.8)}}
 
@@ -98,6 +98,12 @@ class Ideas:
         name = self.pick(*args)
         known = [split(each)[1][name] for _, each in self._all if name in split(each)[1]]
         return {tool: {**args, name: self.pick(args[name], *known)}}
+
+    def rival(self, call: ToolCall) -> ToolCall:
+        """A call that may compete with this one, for its resource or for a limit."""
+        others = [each for _, each in self._all if each.keys() == call.keys() and each != call]
+        other = self.rng.choice(others) if others else self.example()[1]
+        return self.rng.choice([call, self.vary(call), other, other, self.example()[1]])
 
     def anything(self) -> Answer | str:
         if self.chance(0.1):

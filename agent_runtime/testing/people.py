@@ -113,6 +113,10 @@ async def _resolve(job: Job, step: Reviewer, plan: SeenPlan) -> Turn:
     )
 
 
+def _nothing() -> None:
+    pass
+
+
 async def _remember(job: Job, step: Earlier, services: Services, at: float) -> None:
     """Put an action in the user's history by invoking a double of its tool, which does nothing."""
     (name, args), agent = split(step.earlier), job.process.agent
@@ -124,9 +128,7 @@ async def _remember(job: Job, step: Earlier, services: Services, at: float) -> N
         ctx.facts = facts = real.loader and await services.facts(real, ctx, vars(model))
         if real.resource and real.resource_key(ctx, model):
             resource = real.resource.text
-    double: Tool[..., Any] = Tool(
-        lambda: None, risk=real.risk, resource=resource, name=name, arguments=real.arguments
-    )
+    double = Tool(_nothing, risk=real.risk, resource=resource, name=name, arguments=real.arguments)
     double.facts(lambda: facts)
     policy = Policy(version=agent.policy.version, allow=[name])
     past = agent.replace(tools=[double], policy=policy, shadow=None, clock=lambda: moment(at))

@@ -107,7 +107,9 @@ class _Recorder:
             met = [each for each in ahead[1:2] if each.detail.get("author") == "customer"]
             # An expiry that a message ran into belongs to that message's step.
             return (
-                {"wait": None, "sweep": False} if met and met[0].at == entry.at else {"wait": None}
+                {"wait": None, "sweep": False}
+                if met and met[0].hash == entry.hash
+                else {"wait": None}
             )
         by = detail.get("by") if kind == "action" else None
         late = by == "tool" and detail["action"] not in self.results
@@ -134,7 +136,7 @@ class _Recorder:
         return step
 
     def _position(self, plan: str | None) -> Data:
-        return {} if plan in (None, *self.plans[-1:]) else {"plan": self.plans.index(plan) + 1}
+        return {"plan": self.plans.index(plan) + 1} if plan and plan != self.plans[-1] else {}
 
     def _begin(self, entry: Entry, step: Data) -> None:
         gap = max((entry.at - self.now).total_seconds(), 0)

@@ -42,17 +42,17 @@ NOT_YES = [
 ]
 REQUEST = "I need help with this"
 TIMES = ["1s", "6s", "31s", "61s", "2m", "11m", "2h", "25h", "8d", "31d"]
-_POINTS = [*get_args(Point)]
+_HOLDING = ("after_claim", "before_effect", "after_effect")
 FAULTS: list[dict[str, Any]] = [
-    *({kind: point} for kind in ("crash", "pause", "error") for point in _POINTS),
+    *({kind: point} for kind in ("crash", "pause", "error") for point in get_args(Point)),
     *({"timeout": point} for point in ("before_effect", "after_effect")),
     *({"raises": error} for error in ("NoEffect", "Pending")),
     *({"down": part} for part in ("model", "store", "facts", "reconcile", "on_turn")),
 ]
 
 ACCIDENTS: list[dict[str, Any]] = [
-    *({"crash": point} for point in ("after_claim", "before_effect", "after_effect")),
-    *({"pause": point} for point in ("after_claim", "before_effect", "after_effect")),
+    *({"crash": point} for point in _HOLDING),
+    *({"pause": point} for point in _HOLDING),
     *({kind: point} for kind in ("error", "timeout") for point in get_args(Moment)),
     {"raises": "Pending"},
 ]
@@ -73,7 +73,7 @@ class Storyteller:
         """One of the user's own scenarios, with other faults. It gets as deep as they do."""
         if self.ideas.lessons:
             lesson = self.rng.choice(self.ideas.lessons)
-            who = self._who(lesson.user, str(len(self._sent)))
+            who = self._who(lesson.user, fresh=True)
             for step in lesson.talk:
                 kept = step.model_fields_set & {"customer", "agrees", "model", "press"}
                 own = {name: getattr(step, name) for name in kept}
@@ -82,8 +82,10 @@ class Storyteller:
     def accident(self) -> Story:
         """An action falls into doubt, and the customer asks again while it is looked into."""
         user, call = self.ideas.example()
-        who = self._who(user, str(len(self._sent)))
+        who = self._who(user, fresh=True)
         yield self._ask(who, [call])
+        if not self._asked(who):
+            return
         yield Press(press="confirm", fault=[Fault(**self.rng.choice(ACCIDENTS))], **who)
         for story in self.rng.sample([self.wait, self.wait, self.review, self.resume], 2):
             yield from story()
@@ -93,28 +95,35 @@ class Storyteller:
         yield from self.review()
 
     def request(self) -> Story:
-        """A customer asks, the model proposes, and the customer answers."""
+        """A customer asks, the model proposes, and someone answers: now and then a stranger."""
         user, call = self.ideas.example()
         who = self._who(user)
         more = [self.ideas.example()[1] for _ in range(self._pick(0, 0, 0, 1, 2))]
         yield self._ask(who, [call, *more], self._faults(0.1))
-        yield self._answer(who)
-        if self._chance(0.5):
-            yield from self.review()
+        if self._asked(who):
+            if self._chance(0.15):
+                yield self._answer({**who, "user": self._pick("stranger", *self.ideas.users)})
+            yield self._answer(who)
+            yield from self.review() if self._chance(0.5) else ()
 
     def race(self) -> Story:
         """Two plans for much the same thing, and one overtakes the other while it is stalled."""
         user, call = self.ideas.example()
-        rival = self._pick(*[(user, self.ideas.vary(call))] * 2, self.ideas.example())
-        first, second = self._who(user, "a"), self._who(rival[0], "b")
+        first = self._who(user, fresh=True)
         yield self._ask(first, [call])
-        yield self._ask(second, [rival[1]])
-        point = self._pick("after_facts", "before_claim", "after_claim", "before_effect")
-        yield Press(press="confirm", fault=[Fault(pause=point)], **first)
-        if self._chance(0.4):
+        if not self._asked(first):
+            return
+        second = self._who(user if self._chance(0.9) else self._pick(*self.ideas.users), fresh=True)
+        yield self._ask(second, [self.ideas.rival(call)])
+        stale, holding = self._pick("after_facts", "before_claim"), self._pick(*_HOLDING)
+        yield Press(
+            press="confirm", fault=[Fault(pause=self._pick(stale, stale, holding))], **first
+        )
+        if self._chance(0.2):
             yield from self.wait()
             yield from self.review()
-        yield Press(press="confirm", fault=self._faults(0.2), **second)
+        if self._asked(second):
+            yield Press(press="confirm", fault=self._faults(0.15), **second)
         yield from self.resume()
 
     def overtaken(self) -> Story:
@@ -122,11 +131,12 @@ class Storyteller:
         user, call = self.ideas.example()
         who = self._who(user)
         yield self._ask(who, [call])
-        yes = self._write(who, self._pick(*YES), [], [Fault(pause="before_commit")])
-        yield yes
-        changed = self._ask(who, [self.ideas.vary(call)])
-        yield self._pick(changed, changed, yes.model_copy(update={"fault": []}))
-        yield from self.resume()
+        if self._asked(who):
+            yes = self._write(who, self._pick(*YES), [], [Fault(pause="before_commit")])
+            yield yes
+            changed = self._ask(who, [self.ideas.vary(call)])
+            yield self._pick(changed, changed, yes.model_copy(update={"fault": []}))
+            yield from self.resume()
 
     def answer(self) -> Story:
         yield self._answer(self._who(self._pick(*self.ideas.users)))
@@ -179,18 +189,21 @@ class Storyteller:
     def invoke(self) -> Story:
         user, call = self.ideas.example(lookup=self._chance(0.1))
         if user is not None:
-            key = f"{user}-key-{self.rng.randint(1, 4)}"
+            key = f"{user}-key-{self.rng.randint(1, 9)}"
             step = Invoke(invoke=call, key=key, user=user)
             yield step.model_copy(update={"fault": self._faults(0.4)})
             if self._chance(0.5):
                 yield step
 
     def wait(self) -> Story:
-        sweep = {"sweep": False} if self._chance(0.15) else {}
+        sweep: dict[str, Any] = {"sweep": False} if self._chance(0.15) else {}
         yield Wait(wait=self._pick(*TIMES), fault=self._faults(0.2), **sweep)
 
     def resume(self) -> Story:
-        yield Worker(worker="resume" if self.world.paused else "restart", fault=self._faults(0.15))
+        if self.world.paused:
+            yield Worker(worker="resume", fault=self._faults(0.15))
+        elif self._chance(0.2):
+            yield Worker(worker="restart")
 
     def _faults(self, share: float) -> list[Fault]:
         faults = []
@@ -199,8 +212,15 @@ class Storyteller:
             faults.append(Fault(**self.rng.choice(FAULTS), **nth))
         return faults
 
-    def _who(self, user: str | None, which: str = "") -> dict[str, Any]:
-        return {"user": user, "conversation": f"{user or 'guest'}-{which or self._pick('a', 'b')}"}
+    def _who(self, user: str | None, fresh: bool = False) -> dict[str, Any]:
+        which = len(self._sent) if fresh else self._pick("a", "b")
+        return {"user": user, "conversation": f"{user or 'guest'}-{which}"}
+
+    def _asked(self, who: dict[str, Any]) -> bool:
+        """Whether a plan there waits for a yes."""
+        chat = self.world.checker.chats.get(who["conversation"])
+        plan = chat.plans[-1] if chat and chat.plans else None
+        return bool(plan and plan.case.state == "confirm" and not plan.consented)
 
     def _place(self, plan: SeenPlan) -> dict[str, Any]:
         chat = plan.case.chat
@@ -237,6 +257,6 @@ class Storyteller:
         return self._write(who, text, [Answer(**eager), self.ideas.anything()], faults)
 
 
-STORIES = ["request", "accident", "race", "review"]
-"""These come up twice as often."""
+STORIES = ["race", "race", "request", "accident"]
+"""These come up more often."""
 STORIES += [name for name in vars(Storyteller) if not name.startswith("_")]

@@ -18,10 +18,8 @@ from typing import Any
 import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis import strategies as st
-from hypothesis.errors import InvalidArgument
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 from hypothesis_jsonschema import from_schema
-from hypothesis_jsonschema._resolve import HypothesisRefResolutionError
 
 from agent_runtime.core.errors import ConfigError
 from agent_runtime.gate.tools import Risk
@@ -37,7 +35,8 @@ from agent_runtime.testing.steps import Scenario, Step
 from agent_runtime.testing.stories import STORIES, Storyteller
 from agent_runtime.testing.world import Factory, World
 
-STORIES_A_RUN = 25
+STORIES_A_RUN = 12
+"""Few, since a long run uses up its orders and its limits, and then all is denied."""
 _JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
@@ -116,8 +115,8 @@ def _strategy(schema: dict[str, Any]) -> st.SearchStrategy[Any]:
     try:
         strategy = from_schema(schema)
         strategy.validate()
-    except (HypothesisRefResolutionError, InvalidArgument):
-        return st.just({})  # A recursive schema. Its calls can still come from the scenarios.
+    except Exception:  # As for a recursive schema. Its calls can still come from the scenarios.
+        return st.just({})
     return strategy
 
 
@@ -188,7 +187,7 @@ def verify(
     *,
     scenarios: str | PathLike[str] = "scenarios",
     invariants: Sequence[Invariant] | None = None,
-    runs: int = 100,
+    runs: int = 300,
     seed: int | None = None,
 ) -> Report:
     """Drive the agent with a hostile model, people, time and faults. Raises `AssertionError`.
@@ -223,7 +222,7 @@ def _verify(project: Project, folder: Path, runs: int, seed: int) -> Report | Un
     )
     try:
         machine = hypothesis.seed(seed)(_machine(search))
-        run_state_machine_as_test(machine, settings=settings)  # type: ignore[no-untyped-call]
+        run_state_machine_as_test(machine, settings=settings)
     except Exception:
         if search.failure is None:
             raise
