@@ -137,6 +137,11 @@ class Compatible(_Elsewhere):
     # Local servers have small contexts, and vLLM counts the whole limit against them.
     thinking_room = 0
     default_timeout = 600.0
+    temperature: float | None = None
+
+    def options(self, prompt: Prompt) -> dict[str, Any]:
+        sampling = {} if self.temperature is None else {"temperature": self.temperature}
+        return super().options(prompt) | sampling
 
     def combines_tools_and_schema(self) -> bool:
         # The schema's grammar leaves the model no way to write a native call.

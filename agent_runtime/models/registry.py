@@ -35,10 +35,12 @@ def get_model(
     base_url: str | None = None,
     api_key: str | None = None,
     timeout: float | None = None,
+    temperature: float | None = None,
 ) -> Model:
     """The model `provider:name`. What is not given comes from the provider's variables.
 
-    `timeout` is the most that one whole answer may take, in seconds.
+    `timeout` is the most that one whole answer may take, in seconds. `temperature` is for
+    `openai-compatible` alone, since the hosted providers' newer models reject or ignore it.
     """
     provider, _, model = (part.strip() for part in name.partition(":"))
     entry = _PROVIDERS.get(provider.lower())
@@ -64,8 +66,12 @@ def get_model(
         module = import_module(f"agent_runtime.models.{entry.module}")
     except ImportError as error:
         raise ConfigError(f"{name} needs its SDK. Run: pip install {entry.requirement}") from error
-    built: Model = getattr(module, entry.adapter)(model, base_url=url, api_key=key, timeout=timeout)
-    return built
+    built = getattr(module, entry.adapter)(model, base_url=url, api_key=key, timeout=timeout)
+    if temperature is not None:
+        if not self_hosted:
+            raise ConfigError(f"{name} takes no temperature. Only openai-compatible does.")
+        built.temperature = temperature
+    return cast(Model, built)
 
 
 def as_model(model: str | Model | Sequence[str | Model]) -> Model:

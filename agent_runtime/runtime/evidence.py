@@ -108,6 +108,7 @@ async def _account(
         resource.holders[action.id] = 0
     elif action.status is Status.OK:
         own_plan = {id: each for id, each in resource.last.items() if case_of(id) == case.id}
+        resource.ruled_out.pop(action.id, None)
         resource.last = (resource.last if case.state in FINAL else own_plan) | {action.id: mark}
         done.append(Action(action.id, action.tool, action.args, action.status))
     elif action.reviewed:

@@ -19,7 +19,7 @@ from agent_runtime.gate.policy import Call, Decision, PastAction, Policy, Ruling
 from agent_runtime.gate.registry import Bound, Registry
 from agent_runtime.gate.tools import Risk
 from agent_runtime.runtime import telemetry
-from agent_runtime.runtime.ledger import Transaction
+from agent_runtime.runtime.ledger import Transaction, case_of
 
 JOURNALLED_HISTORY = 100
 
@@ -183,8 +183,8 @@ class Gate:
             look.line = await tool.line(look.ctx, look.bound.model)
         except Exception as error:
             look.ruling = self.denial(tx, "cannot_check", describe(error))
-        for repeated in _repeats(look, earlier):
-            look.ruling.escalate("runtime:repeat", f"Identical to the earlier action {repeated}.")
+        for reason in _repeats(look, earlier):
+            look.ruling.escalate("runtime:repeat", reason)
 
     def denial(self, tx: Transaction, why: str, error: str | None = None) -> Ruling:
         return Ruling(Decision.DENY, f"runtime:{why}", tx.ledger.language.say(why), error=error)
@@ -252,10 +252,19 @@ def _resource_key(look: Look) -> str | None:
 
 
 def _repeats(look: Look, earlier: Sequence[Look]) -> list[str]:
-    """The ids of the actions on the same resource that this one is a likely repeat of."""
-    known = look.resource.last | look.resource.ruled_out
+    """Why this looks like a repeat, once for each identical action on its resource.
+
+    The reason says what is known of the other, so that an approval lapses when that changes.
+    """
+    marks = look.resource.ruled_out | look.resource.last
     for other in earlier:
         if look.key and other.key == look.key:
-            known[other.ctx.idempotency_key] = fingerprint(other.bound.tool.name, other.bound.args)
-    mine = fingerprint(look.bound.tool.name, look.bound.args) if known else None
-    return [id for id, mark in known.items() if mark == mine]
+            marks[other.ctx.idempotency_key] = fingerprint(other.bound.tool.name, other.bound.args)
+    mine = fingerprint(look.bound.tool.name, look.bound.args) if marks else None
+
+    def fate(id: str) -> str:
+        if case_of(id) == case_of(look.ctx.idempotency_key):
+            return "is in the same plan"
+        return "went through" if id in look.resource.last else "a reviewer ruled not applied"
+
+    return [f"Identical to the action {id}, which {fate(id)}." for id in marks if marks[id] == mine]
