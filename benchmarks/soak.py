@@ -1,6 +1,6 @@
 """Many conversations on contended orders, while the workers that serve them are killed at random.
 
-    python -m benchmarks.soak [--conversations 10000] [--workers 4] [--kill-every 2]
+    python -m benchmarks.soak [--conversations 10000] [--workers 4] [--kill-every 0.5]
 
 It starts its own PostgreSQL. This process plays the customers and the reviewers: it sends each
 request to a random worker, and repeats it until one answers. Payments are lines in files, with no
@@ -239,7 +239,7 @@ async def check(agent, customers, folder, tally):
     return problems
 
 
-async def soak(url, folder, conversations, workers=4, kill_every=2.0, lease=4.0):
+async def soak(url, folder, conversations, workers=4, kill_every=0.5, lease=4.0):
     """Returns counts of what happened, and of what went wrong."""
     chats = {chat.id: chat for chat in make_chats(conversations, random.Random(1))}
     customers, tally = defaultdict(list), Counter(conversations=conversations)
@@ -280,7 +280,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--conversations", type=int, default=10_000)
     parser.add_argument("--workers", type=int, default=4)
-    parser.add_argument("--kill-every", type=float, default=2, help="mean seconds between kills")
+    parser.add_argument("--kill-every", type=float, default=0.5, help="mean seconds between kills")
     options = vars(parser.parse_args())
     with Postgres() as server, tempfile.TemporaryDirectory() as folder:
         tally, problems = asyncio.run(soak(server.fresh_url(), Path(folder), **options))
