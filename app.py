@@ -11,16 +11,12 @@ from pathlib import Path
 from agent_runtime import Agent
 from agent_runtime.models.base import Model
 from agent_runtime.testing import FunctionModel
+from policies.instructions import instructions_for
 from policies.refunds import policy
 from policies.replies import no_false_refund
 from tools import stand_in
 from tools.orders import change_address, get_order, list_orders, refund
 from tools.shop import Shop
-
-INSTRUCTIONS = """\
-You are the support assistant of an online shop. You help with refunds and delivery addresses.
-Look an order up before you refund it. Refund the amount that the customer names, or else all of \
-its refundable_cents. Be brief."""
 
 
 def build(
@@ -37,7 +33,7 @@ def build(
         tools=[get_order, list_orders, change_address, refund],
         policy=policy,
         checks=[no_false_refund],
-        instructions=INSTRUCTIONS,
+        instructions=instructions_for(model),
         deps=Shop(folder / "shop.db", durable=durable),
         store=store or f"sqlite:///{folder / 'agent.db'}",
         language=language,

@@ -52,9 +52,18 @@ def address_line(ctx: Context, order_id: str, address: str) -> str:
 
 
 @tool(risk=Risk.READ)
-def get_order(ctx: Context, order_id: OrderId) -> Order | None:
+def get_order(ctx: Context, order_id: OrderId) -> dict[str, str | int]:
     """Show one order: its item, status, address and how much can be refunded."""
-    return shop(ctx).orders(ctx.user).get(order_id)
+    order = shop(ctx).orders(ctx.user)[order_id]
+    return {
+        "id": order.id,
+        "item": order.item,
+        "status": order.status,
+        "address": order.address,
+        "note": order.note,
+        "paid": money(order.paid_cents, order.currency),
+        "refundable_cents": order.refundable_cents,
+    }
 
 
 @tool(risk=Risk.READ)

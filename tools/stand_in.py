@@ -9,7 +9,6 @@ from decimal import Decimal
 from typing import Any
 
 from agent_runtime.models.base import Request
-from tools.shop import money
 
 ORDER_ID = re.compile(r"(?<![A-Z0-9])[A-Z]\d{4}(?!\d)", re.IGNORECASE)
 AMOUNT = re.compile(
@@ -61,10 +60,9 @@ def answer(found: Any, wants_refund: bool) -> dict[str, Any]:
         question = ["Which one do you mean?"] if found else ["You have no orders."]
         return {"reply": "\n".join(found + question)}
     if wants_refund:
-        cents = found["refundable_cents"] or found["paid_cents"]
-        return call("refund", order_id=found["id"], cents=cents)
-    left = money(found["refundable_cents"], found["currency"])
-    return {"reply": f"{found['id']} ({found['item']}) is {found['status']}. {left} is refundable."}
+        # With nothing left, it asks for a cent so that the policy says why not.
+        return call("refund", order_id=found["id"], cents=found["refundable_cents"] or 1)
+    return {"reply": "{id} ({item}, {paid}) is {status}.".format_map(found)}
 
 
 def call(tool: str, **args: object) -> dict[str, Any]:
