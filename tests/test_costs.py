@@ -1,0 +1,58 @@
+"""What the speed rests on, as counts."""
+
+import subprocess
+import sys
+
+import agent_runtime
+from benchmarks.speed.ours import Ours
+from benchmarks.speed.workload import LINES, Shop, converse
+from tests.proxy import Proxy
+
+
+async def test_a_refund_takes_at_most_twelve_round_trips_to_postgresql(postgres):
+    with Proxy(postgres.fresh_url()) as proxy:
+        runtime, trips = Ours(Shop(), proxy.url), []
+        await converse(runtime, 1)
+        for order in ("first", "second"):  # The second time, the customer has a history to read.
+            before = proxy.round_trips
+            for number, line in enumerate(LINES):
+                text = line.format(order=order)
+                await runtime.agent.step(order, text, user="ana", message_id=str(number))
+            trips.append(proxy.round_trips - before)
+        await runtime.close()
+    assert (trips, list(runtime.shop.paid)) == ([10, 12], ["first", "second"])
+
+
+async def test_a_chat_turn_stores_under_two_kilobytes(tmp_path):
+    runtime = Ours(Shop(), f"sqlite:///{tmp_path}/a.db")
+    for number in range(300):
+        await runtime.say("chat", "Thanks. And what about my other question?", f"m{number}")
+    await runtime.close()
+    assert (tmp_path / "a.db").stat().st_size / 300 < 2_000
+
+
+def test_building_an_agent_loads_no_sdk_driver_or_framework():
+    program = """
+import sys
+from agent_runtime import Agent
+from agent_runtime.testing import ScriptedModel
+Agent(ScriptedModel([{"reply": "Hi"}]), store="memory://").step_sync("c", "Hello", user="ana")
+print(*sys.modules)
+"""
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    heavy = "openai anthropic google sqlalchemy psycopg redis fastapi starlette hypothesis typer"
+    assert "agent_runtime.agent" in loaded
+    assert [name for name in heavy.split() if name in loaded] == []
+
+
+def test_the_public_names_are_these():
+    assert agent_runtime.__all__ == [
+        *("Agent", "AgentError", "Call", "ConfigError", "Conflict", "Context", "Delta", "Fallback"),
+        *("Forbidden", "History", "InvalidInput", "ModelError", "NoEffect", "NotFound", "Outcome"),
+        *("OutputError", "Pending", "Policy", "Progress", "Proposal", "Record", "Reset", "Risk"),
+        *("Settings", "State", "Status", "StoreError", "Tool", "Turn", "Verdict", "Waiting"),
+        *("allow", "deny", "escalate", "extract", "extract_sync", "get_model", "load_toml", "tool"),
+    ]
+    assert [getattr(agent_runtime, name).__name__ for name in agent_runtime.__all__] == (
+        agent_runtime.__all__
+    )
