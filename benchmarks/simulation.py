@@ -5,6 +5,7 @@ chooses them in place of the state machine, and Hypothesis draws each schema's v
 """
 
 import argparse
+import gc
 import sys
 import time
 from pathlib import Path
@@ -65,6 +66,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     search = Search(open_project(ROOT, None, None), ROOT / "scenarios", options.seed)
+    gc.freeze()  # Or every full collection walks all that Hypothesis has imported.
     wall, processor = time.perf_counter(), time.process_time()
     report = simulate(search, options.steps)
     wall, processor = time.perf_counter() - wall, time.process_time() - processor

@@ -23,7 +23,7 @@ def customers_touch_only_their_own_orders(seen: Snapshot) -> None:
 
 
 def large_refunds_have_a_reviewer(seen: Snapshot) -> None:
-    refunds = [action for action in seen.actions if action.tool == "refund"]
+    refunds = [action for action in seen.actions if action.tool == "refund" and not action.approved]
     for index, refund in enumerate(refunds):
         currency = refund.facts.order.currency
         total = sum(
@@ -33,7 +33,7 @@ def large_refunds_have_a_reviewer(seen: Snapshot) -> None:
             and refund.at - each.at < timedelta(days=numbers.window_days)
         )
         limit = numbers.limits[currency].review_above * 100
-        assert refund.approved or total <= limit, f"{refund.user} got {total} cents unreviewed."
+        assert total <= limit, f"{refund.user} got {total} cents unreviewed."
 
 
 invariants = [

@@ -28,14 +28,17 @@ def replay(
     base_url: Annotated[str | None, typer.Option(help="Where that model is served.")] = None,
     repeat: Annotated[int, typer.Option(min=1, metavar="K", help="Runs of each scenario.")] = 1,
     junit: Annotated[Path | None, typer.Option(help="Write JUnit XML to this file.")] = None,
+    schema: Annotated[bool, typer.Option("--schema", help="Print the files' JSON Schema.")] = False,
 ) -> None:
     """Run scenario files, each in a fresh world. Exits 1 on a mismatch, 2 on an unreadable file."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
     from agent_runtime.models.registry import as_model, get_model
-    from agent_runtime.testing import replaying
+    from agent_runtime.testing import files, replaying
 
+    if schema:
+        return say(files.json_schema().strip())
     live = as_model(get_model(model, base_url=base_url)) if model else None
     console, columns = Console(stderr=True), (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(
@@ -64,8 +67,7 @@ def replay(
         say("Every transition and every rule was reached.")
     if junit:
         _write(junit, report.junit(), "wb")
-    if report.failed:
-        raise typer.Exit(1)
+    raise typer.Exit(1 if report.failed else 0)
 
 
 def record(

@@ -5,6 +5,7 @@ They are YAML 1.2, so `yes` and `no` are text. Size, depth and what aliases expa
 
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from os import PathLike
@@ -27,12 +28,13 @@ from agent_runtime.testing.steps import KINDS, Answer, Expect, Fault, Given, Sce
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 80
-MAX_EXPANDED = 4 * MAX_BYTES
 SUFFIXES = (".yaml", ".yml")
 SCHEMA_FILE = "scenario.schema.json"
 
 Key = tuple[str | int, ...]
 
+_MISREAD_IN_FLOW = re.compile(r'"[:?]\S|\\')
+"""ruamel.yaml leaves such text unquoted between braces, and then cannot read it."""
 _TAG = "tag:yaml.org,2002:"
 _TYPED = {_TAG + name for name in ("int", "float", "bool", "null")}
 _TEXT = {_TAG + name for name in ("str", "timestamp", "value", "merge")}
@@ -120,17 +122,18 @@ def _parse(path: Path) -> tuple[Any, dict[Key, int]]:
         ) from None
     if root is None:
         raise ConfigError(f"{path}:1: it is empty. A scenario needs `user` and `steps`.")
-    walk = _Walk(path, yaml)
+    walk = _Walk(path, yaml, len(content))
     return walk.value(root, ()), walk.lines
 
 
 class _Walk:
     """Turns nodes into JSON values, and notes the line of each."""
 
-    def __init__(self, path: Path, yaml: YAML) -> None:
+    def __init__(self, path: Path, yaml: YAML, size: int) -> None:
         self.path, self.yaml = path, yaml
         self.lines: dict[Key, int] = {}
-        self.room = MAX_EXPANDED
+        self.room = 200_000 + 20 * size
+        """More than a file of this size can fill without aliases."""
 
     def error(self, node: Node, problem: str) -> ConfigError:
         return ConfigError(f"{self.path}:{node.start_mark.line + 1}: {one_line(problem)}")
@@ -249,7 +252,8 @@ def _styled(value: Any, depth: int, in_list: bool = False) -> Any:
     styled = CommentedMap((name, _styled(item, depth + 1)) for name, item in value.items())
     text = json.dumps(value, ensure_ascii=False)
     nested = text.count("{") + text.count("[") - 1
-    if depth > 2 and not in_list and len(text) < 72 and nested <= (len(value) == 1):
+    short = len(text) < 72 and nested <= (len(value) == 1) and not _MISREAD_IN_FLOW.search(text)
+    if depth > 2 and short and not in_list:
         styled.fa.set_flow_style()
     return styled
 

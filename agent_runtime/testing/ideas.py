@@ -59,11 +59,16 @@ class Ideas:
         rng: Random,
     ) -> None:
         self.tools, self.drawn, self.rng = tools, drawn, rng
-        self.lessons = rng.choices(lessons, k=3) if lessons else []
-        """A run keeps mostly to these, so that its calls meet on the same resources."""
-        self._near = [each for lesson in self.lessons for each in lesson.examples]
         self._all = [each for lesson in lessons for each in lesson.examples]
         self.users = list(dict.fromkeys(user for user, _ in self._all)) or [user]
+        # By tool first, so that one which few scenarios call is not left out.
+        called = list(dict.fromkeys(name for _, call in self._all for name in call))
+        self.lessons = [
+            rng.choice([each for each in lessons if any(name in c for _, c in each.examples)])
+            for name in (rng.choices(called, k=4) if called else ())
+        ]
+        """A run keeps mostly to these, so that its calls meet on the same resources."""
+        self._near = [each for lesson in self.lessons for each in lesson.examples]
 
     def pick(self, *choices: Any) -> Any:
         return self.rng.choice(choices)
@@ -75,7 +80,7 @@ class Ideas:
         """Mostly a call from a scenario, and sometimes one drawn from a tool's schema."""
         names = [name for name, tool in self.tools.items() if (tool.risk is Risk.READ) == lookup]
         for examples, share in ((self._near, 0.7), (self._all, 0.6)):
-            fitting = [each for each in examples if split(each[1])[0] in names]
+            fitting = [each for each in examples if next(iter(each[1])) in names]
             if fitting and self.chance(share):
                 user, call = self.rng.choice(fitting)
                 user = self.pick(*self.users) if self.chance(0.1) else user

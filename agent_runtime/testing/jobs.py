@@ -70,7 +70,7 @@ class Job:
     async def reach(self, point: str, tool: str | None = None, lookup: bool = False) -> None:
         self.check_alive()
         for index, fault in enumerate(self.faults):
-            at = fault.crash or fault.pause or fault.error or fault.timeout
+            at = fault.crash or fault.pause or fault.disconnect or fault.error or fault.timeout
             meant = fault.tool == tool if lookup else fault.tool in (None, tool)
             if meant and point == (at or _RAISED_AT[fault.raises]):
                 self.passed[index] += 1
@@ -85,6 +85,10 @@ class Job:
         elif fault.pause:
             self.paused = self.paused or asyncio.get_running_loop().create_future()
             await asyncio.shield(self.paused)
+        elif fault.disconnect:
+            if self.task:
+                self.task.cancel()
+            await asyncio.sleep(0)
         elif fault.timeout:
             await asyncio.get_running_loop().create_future()
         elif fault.raises:

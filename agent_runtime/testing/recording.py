@@ -214,6 +214,9 @@ class _Recorder:
 
     def _move(self, entry: Entry, detail: Data, payload: Data) -> None:
         self.step.get("expect", {}).pop("outcome", None)
+        before = self.entries[self.entries.index(entry) - 1]
+        if detail["outcome"] == "handed_off" and before.kind == "lookup":
+            self.step["given"][-1]["hands_off"] = True
         if detail["outcome"]:
             self._expect(outcome=detail["outcome"])
 

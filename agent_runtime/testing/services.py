@@ -73,7 +73,7 @@ class Answers:
             gives = tool.name in entry.call and entry.model_fields_set.intersection(fields)
             if gives and args == args | wanted:
                 self.used.add(id(entry))
-                if "result" in fields and entry is self.holding[-1][0]:
+                if "result" in fields and id(entry) == id(self.holding[-1][0]):
                     self._release()
                 return entry
         return None

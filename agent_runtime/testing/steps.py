@@ -114,6 +114,8 @@ class Fault(Part):
     """The process dies there. The next step finds a new one."""
     pause: Word[Point] | None = None
     """The worker stalls there until `worker: resume`. Other workers go on."""
+    disconnect: Word[Point] | None = None
+    """The caller goes away there, so its task is cancelled."""
     error: Word[Point] | None = None
     """The store, the fact loader or the tool raises there."""
     timeout: Word[Moment] | None = None
@@ -129,9 +131,9 @@ class Fault(Part):
 
     @model_validator(mode="after")
     def _one_kind(self) -> "Fault":
-        kinds = (self.crash, self.pause, self.error, self.timeout, self.raises, self.down)
-        if kinds.count(None) != len(kinds) - 1:
-            raise ValueError("give one of crash, pause, error, timeout, raises or down")
+        kinds = self.model_dump(exclude_none=True, exclude={"tool", "nth"})
+        if len(kinds) != 1:
+            raise ValueError("give one of crash, pause, disconnect, error, timeout, raises or down")
         return self
 
 

@@ -44,7 +44,11 @@ REQUEST = "I need help with this"
 TIMES = ["1s", "6s", "31s", "61s", "2m", "11m", "2h", "25h", "8d", "31d"]
 _HOLDING = ("after_claim", "before_effect", "after_effect")
 FAULTS: list[dict[str, Any]] = [
-    *({kind: point} for kind in ("crash", "pause", "error") for point in get_args(Point)),
+    *(
+        {kind: point}
+        for kind in ("crash", "pause", "disconnect", "error")
+        for point in get_args(Point)
+    ),
     *({"timeout": point} for point in ("before_effect", "after_effect")),
     *({"raises": error} for error in ("NoEffect", "Pending")),
     *({"down": part} for part in ("model", "store", "facts", "reconcile", "on_turn")),

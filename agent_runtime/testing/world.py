@@ -152,7 +152,7 @@ class World:
     async def _act(self, job: Job) -> Turn | Exception | None:
         try:
             turn = await people.act(job, self.services, self.now)
-        except Died:
+        except (Died, asyncio.CancelledError):
             return None
         except Exception as error:
             return None if job.process.dead else error
