@@ -131,6 +131,12 @@ def test_mistakes_in_a_declaration_are_named_when_it_is_built():
         assert message in str(error.value)
 
 
+def test_only_the_arguments_types_have_to_exist_at_run_time():
+    def find(ctx: "Unimported", lines: "list[Line]") -> "Unimported": ...  # noqa: F821
+
+    assert list(Tool(find, risk=Risk.READ).schema["properties"]) == ["lines"]
+
+
 class Line(BaseModel):
     price: float
 

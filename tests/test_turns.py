@@ -110,6 +110,7 @@ async def test_the_model_is_told_what_was_wrong_and_may_mend_it(world):
     turn = await world.say("Refund me", propose(refund(-5)), propose())
     assert turn.state == "confirm"
     assert "cents: Input should be greater than 0" in world.model.requests[1].messages[-1].text
+    assert [entry.detail["retry"] for entry in await world.entries("proposal")] == [False, True]
 
 
 async def test_a_denial_gives_its_reason_and_a_reference_whatever_the_model_says(world):
@@ -188,6 +189,10 @@ async def test_a_yes_that_asks_for_more_goes_on_after_the_receipt(world):
     turn = await world.say("Yes. Also, where is my other order?", more, {"reply": "On its way."})
     assert turn.messages[0].text.startswith("Done: Refund 4000 cents on A1")
     assert (turn.messages[1].text, turn.state, world.amounts) == ("On its way.", "collect", [4000])
+
+
+async def test_a_model_that_says_nothing_does_not_leave_the_customer_in_silence(world):
+    assert (await world.say("Hello", {"reply": " "})).reply == "How can I help?"
 
 
 async def test_lookups_are_bounded(make_world):

@@ -16,7 +16,7 @@ from pathlib import Path
 from string import Formatter
 from typing import Annotated, NamedTuple
 
-from pydantic import AfterValidator, BaseModel
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from agent_runtime.core.errors import ConfigError
 from agent_runtime.core.files import load_toml, suggest
@@ -49,7 +49,11 @@ def _check_pattern(pattern: str) -> str:
 _Patterns = list[Annotated[str, AfterValidator(_check_pattern)]]
 
 
-class _Words(BaseModel):
+class _Table(BaseModel):
+    model_config = ConfigDict(defer_build=True)  # Importing stays quick.
+
+
+class _Words(_Table):
     """The roles of words, as en.toml explains them. A phrase with two roles keeps the first."""
 
     withdraw: _Patterns = []
@@ -80,7 +84,7 @@ class _Words(BaseModel):
     yes: _Patterns = []
 
 
-class _Actions(BaseModel):
+class _Actions(_Table):
     book: _Patterns = []
     cancel: _Patterns = []
     change: _Patterns = []
@@ -95,12 +99,12 @@ class _Actions(BaseModel):
 ACTIONS = tuple(_Actions.model_fields)
 
 
-class _File(BaseModel):
+class _File(_Table):
     code: str | None = None
     extends: str | None = None
     messages: dict[str, str] = {}
-    words: _Words = _Words()
-    actions: _Actions = _Actions()
+    words: _Words = Field(default_factory=_Words)
+    actions: _Actions = Field(default_factory=_Actions)
 
     def patterns(self) -> dict[str, list[str]]:
         return {**dict(self.words), **dict(self.actions)}

@@ -1,11 +1,13 @@
 """Tools and their risk. A function's signature is its schema, and nothing else gets through."""
 
+import asyncio
 import inspect
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, Generic, ParamSpec, TypeVar
+from types import SimpleNamespace
+from typing import Any, Generic, ParamSpec, TypeVar, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
 from pydantic_core import to_json
@@ -125,7 +127,7 @@ class Tool(Generic[P, R]):
     async def line(self, ctx: Context, args: BaseModel) -> str:
         """What the customer is asked to agree to."""
         if isinstance(self._confirm, Hook):
-            return await _render(self._confirm, ctx, _values(ctx, args))
+            return await self._render(self._confirm, ctx, _values(ctx, args))
         if self._confirm is None:
             return self.bare_line(args)
         return _append(self._confirm.render(_values(ctx, args)), args, self._confirm.whole)
@@ -138,9 +140,18 @@ class Tool(Generic[P, R]):
         if self._receipt is None:
             return None
         try:
-            return await _render(self._receipt, ctx, {**_values(ctx, args), "result": result})
+            return await self._render(self._receipt, ctx, {**_values(ctx, args), "result": result})
         except Exception:
             return None
+
+    async def _render(self, wording: Template | Hook, ctx: Context, values: dict[str, Any]) -> str:
+        if isinstance(wording, Template):
+            return one_line(wording.render(values))
+        async with asyncio.timeout(self.timeout):
+            text = one_line(await wording(ctx, values, inline=True))
+        if not text:
+            raise ValueError("The line is empty.")
+        return text
 
 
 def tool(
@@ -169,7 +180,7 @@ def tool(
 def _arguments(name: str, function: Callable[..., Any]) -> type[BaseModel]:
     fields: dict[str, Any] = {}
     try:
-        for parameter in inspect.signature(function, eval_str=True).parameters.values():
+        for parameter in inspect.signature(function).parameters.values():
             if is_context(parameter):
                 continue
             by_name = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
@@ -183,7 +194,7 @@ def _arguments(name: str, function: Callable[..., Any]) -> type[BaseModel]:
                     f"Read `ctx.{parameter.name}` instead, or rename the argument."
                 )
             default = ... if parameter.default is parameter.empty else parameter.default
-            fields[parameter.name] = (parameter.annotation, default)
+            fields[parameter.name] = (_evaluated(parameter.annotation, function), default)
         config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=())
         model: type[BaseModel] = create_model(name, __config__=config, **fields)
         unordered = b'"uniqueItems":true' in to_json(model.model_json_schema())
@@ -194,17 +205,15 @@ def _arguments(name: str, function: Callable[..., Any]) -> type[BaseModel]:
     return model
 
 
+def _evaluated(annotation: Any, function: Callable[..., Any]) -> Any:
+    """One at a time, since the types of `ctx` and of the result may exist only for mypy."""
+    scope = getattr(inspect.unwrap(function), "__globals__", {})
+    holder = SimpleNamespace(__annotations__={"it": annotation})
+    return get_type_hints(holder, scope, include_extras=True)["it"]
+
+
 def _values(ctx: Context, args: BaseModel) -> dict[str, Any]:
     return {**args.__dict__, "user": ctx.user, "facts": ctx.facts}
-
-
-async def _render(wording: Template | Hook, ctx: Context, values: dict[str, Any]) -> str:
-    if isinstance(wording, Template):
-        return one_line(wording.render(values))
-    text = one_line(await wording(ctx, values, inline=True))
-    if not text:
-        raise ValueError("The line is empty.")
-    return text
 
 
 def _append(line: str, args: BaseModel, shown: set[str]) -> str:

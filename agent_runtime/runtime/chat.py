@@ -257,6 +257,8 @@ class _Arrival:
             cases.hand_off(tx, case)
         elif denial:
             tx.say(case, "denied", reason=denial)
+        elif not reply and case.plan is None:
+            tx.say(case, "listening")
         return case
 
     def _abandon(self, tx: Transaction) -> bool:

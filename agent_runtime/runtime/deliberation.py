@@ -58,6 +58,7 @@ class Deliberation:
         self._vetting = Vetting(proposer.gate, proposer.briefing, proposer.checks, tx, case, text)
         self._live = LiveReply(self._vetting, emit) if emit else None
         self._rounds = 0
+        self._retrying = False
 
     async def run(self) -> Accepted:
         """Raises `OutputError` if no proposal is accepted, and `ModelError` if none comes."""
@@ -136,10 +137,12 @@ class Deliberation:
             self.case,
             payload,
             accepted=refusal is None,
+            retry=self._retrying,
             model=response.model or self.proposer.model.name,
             tokens=(usage.input_tokens, usage.output_tokens),
             cost=usage.cost,
         )
+        self._retrying = refusal is not None
 
     async def _look_up(self, looks: list[Look]) -> list[str]:
         if self._live and self.emit:

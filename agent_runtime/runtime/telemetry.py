@@ -52,6 +52,8 @@ _NONE = Span()
 
 def span(kind: str, name: str, **attributes: object) -> Span:
     """`kind` is turn, model, gate or tool."""
+    if "opentelemetry" not in sys.modules:
+        return _NONE
     tracers, meters = _provider("opentelemetry.trace"), _provider("opentelemetry.metrics")
     if tracers is None and meters is None:
         return _NONE

@@ -1,4 +1,4 @@
-"""What must stay flat: a turn in a long conversation, a store with many cases, a worker's memory."""
+"""What must stay flat: a long conversation, a store with many cases, a worker's memory."""
 
 import asyncio
 import resource
@@ -111,7 +111,8 @@ def _multiply(path, copies):
         db.execute(
             f"""INSERT INTO agent_runtime_journal {numbers}
             SELECT 'copy' || i, seq, envelope, payload, hash FROM n,
-                (SELECT * FROM agent_runtime_journal WHERE journal = 'seed' ORDER BY seq DESC LIMIT 1)"""
+                (SELECT * FROM agent_runtime_journal WHERE journal = 'seed'
+                ORDER BY seq DESC LIMIT 1)"""
         )
 
 

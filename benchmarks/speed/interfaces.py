@@ -1,6 +1,7 @@
 """The same work through each way in: `invoke`, sync tools and calls, streams, replay, start-up."""
 
 import asyncio
+import os
 import shutil
 import statistics
 import subprocess
@@ -135,7 +136,9 @@ CLI = (Path(sys.executable).with_name("agent-runtime"),)
 
 def _seconds(*command):
     started = time.perf_counter()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=ROOT)
+    # With bytecode cached, as it is for an installed package.
+    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=ROOT, env=variables)
     return time.perf_counter() - started
 
 

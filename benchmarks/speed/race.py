@@ -1,4 +1,4 @@
-"""Conversations a second on each store, the contestants taking turns so that they share the noise."""
+"""Conversations a second on each store, the contestants taking turns to share the noise."""
 
 import gc
 import statistics
