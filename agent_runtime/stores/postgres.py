@@ -54,7 +54,7 @@ class PostgresStore:
         try:
             options: Any = _DIALECT.create_connect_args(sa.make_url(url))[1]
             options.pop("context", None)
-            self._conninfo = make_conninfo(**{**options, "client_encoding": "utf8"})
+            self.conninfo = make_conninfo(**{**options, "client_encoding": "utf8"})
         except (ValueError, sa.exc.ArgumentError, psycopg.Error):
             raise ConfigError(
                 "The PostgreSQL URL has a bad port or an unknown option. It looks like "
@@ -138,7 +138,7 @@ class PostgresStore:
 
     async def _connect(self) -> Pipeline:
         db = await psycopg.AsyncConnection.connect(
-            self._conninfo, autocommit=True, prepare_threshold=None
+            self.conninfo, autocommit=True, prepare_threshold=None
         )
         try:
             await db.execute(f"{SESSION} SET statement_timeout = {int(self._timeout * 1000) + 1}")
