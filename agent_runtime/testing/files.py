@@ -221,6 +221,7 @@ def _place(name: str, part: type[BaseModel]) -> str:
 def render(scenario: Scenario, comment: str = "") -> str:
     """The text of a file that reads back as this scenario."""
     data = scenario.model_dump(exclude_unset=True)
+    data |= {"start": scenario.start.isoformat()} if scenario.start else {}
     data["steps"] = [dict(_in_order(step)) for step in data["steps"]]
     yaml, text = YAML(), io.StringIO()
     yaml.width = 1_000_000
@@ -228,7 +229,7 @@ def render(scenario: Scenario, comment: str = "") -> str:
     yaml.representer.add_representer(
         type(None), lambda representer, _: representer.represent_scalar(_TAG + "null", "null")
     )
-    yaml.dump(_styled(json.loads(json.dumps(data, default=str)), 0), text)
+    yaml.dump(_styled(json.loads(json.dumps(data)), 0), text)
     return "".join(f"# {one_line(line)}\n" for line in comment.splitlines()) + text.getvalue()
 
 

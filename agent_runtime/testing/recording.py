@@ -1,10 +1,10 @@
 """Turns a stored conversation into a scenario, with its proposals, facts and tool results.
 
-The journal holds effects and not calls, so each step is told by the entry that begins it.
+The journal holds effects and not calls, so each step is told by the commit that begins it.
 """
 
-import math
 from datetime import datetime, timedelta
+from itertools import groupby
 from typing import Any
 
 from agent_runtime.agent import Agent
@@ -20,6 +20,8 @@ from agent_runtime.testing.steps import Scenario
 NOTICEABLE = 60
 """A shorter gap between two steps, in seconds, is left out."""
 
+_UNJUDGED = ("runtime:cannot_check", "runtime:in_doubt", "runtime:identify_first")
+
 Data = dict[str, Any]
 
 
@@ -30,9 +32,11 @@ async def record(agent: Agent, conversation: str) -> str:
     if any(entry.payload is None for entry in entries):
         raise InvalidInput(f"The conversation {conversation!r} has been erased. Choose another.")
     entries = [e for e in entries if e.case and e.detail.get("stage") != "shadow"]
-    recorder = _Recorder(agent, entries)
-    for index, entry in enumerate(entries):
-        recorder.take(entry, entries[index + 1 : index + 50])
+    recorder = _Recorder(agent, entries[0].at)
+    for _, commit in groupby(entries, lambda entry: entry.hash):
+        recorder.take(list(commit))
+    for id in recorder.results:  # Still running, as far as the journal knows.
+        recorder.strike(id, {"crash": "after_effect"})
     anonymous = any(entry.kind == "identified" for entry in entries)
     scenario = {
         "title": f"Recorded conversation {conversation}",
@@ -53,18 +57,17 @@ def _span(seconds: int) -> str:
 
 
 class _Recorder:
-    def __init__(self, agent: Agent, entries: list[Entry]) -> None:
-        self.agent, self.entries = agent, entries
-        self.start = self.now = entries[0].at.replace(microsecond=0)
+    def __init__(self, agent: Agent, start: datetime) -> None:
+        self.agent = agent
+        self.start = self.now = start.replace(microsecond=0)
         self.steps: list[Data] = []
         self.step: Data = {}
-        self.case: str | None = None
-        """The case that took the step's message."""
-        self.said: set[str] = set()
-        """Who has spoken in this step."""
+        self.answered = False
+        """The runtime has spoken in this step."""
         self.plans: list[str] = []
         self.calls: dict[str, Data] = {}
         self.facts: dict[str, Any] = {}
+        self.outcomes: dict[str | None, str] = {}
         self.claims: dict[str, tuple[Data, int]] = {}
         """For each action, the step that claimed it, and which of that step's claims it was."""
         self.results: dict[str, Data] = {}
@@ -72,92 +75,102 @@ class _Recorder:
         self.where: Data = {}
         self.identifies: Data = {}
 
-    def take(self, entry: Entry, ahead: list[Entry]) -> None:
-        if step := self._begins(entry, ahead):
-            self._begin(entry, step)
-        if entry.kind == "verdict":
-            self._history(entry)
-        if note := getattr(self, f"_{entry.kind}", None):
-            note(entry, entry.detail, entry.payload)
-        self._expect(state=entry.state)
+    def take(self, commit: list[Entry]) -> None:
+        if step := self._by_a_person(commit) or self._by_a_worker(commit[0]):
+            self._begin(commit[0].at, step)
+        for before, entry in zip([commit[0], *commit], commit, strict=False):
+            if note := getattr(self, f"_{entry.kind}", None):
+                note(entry, entry.detail, entry.payload)
+            if entry.detail.get("outcome") == "handed_off" and before.kind == "lookup":
+                self.step["given"][-1]["hands_off"] = True
+        spoke = [e for e in commit if e.kind == "message" and e.detail["author"] != "customer"]
+        case = (spoke or commit)[-1].case
+        self._expect(state=[entry.state for entry in commit if entry.case == case][-1])
+        self.step["expect"].pop("outcome", None)
+        if case in self.outcomes:
+            self._expect(outcome=self.outcomes[case])
 
-    def _begins(self, entry: Entry, ahead: list[Entry]) -> Data | None:
-        kind, detail, payload = entry.kind, entry.detail, entry.payload or {}
-        answered = "runtime" in self.said or (bool(self.said) and entry.case != self.case)
-        if kind == "message" and detail["author"] == "customer":
-            id = {"message_id": detail["message_id"]} if detail["message_id"] else {}
-            return {"customer": payload["text"], **id}
-        if kind == "message" and detail["author"] == "staff":
-            return {"reviewer": "reply", "text": payload["text"]}
-        if kind == "consent" and detail["by"] == "button":
-            return {"press": "confirm", **self._position(detail["plan"])}
-        if kind == "plan" and not self.steps:
-            [action] = payload["actions"]
-            self.where = {"conversation": "call"}
-            return {"invoke": {action["tool"]: action["args"]}, "key": "call"}
-        # A counter-offer is judged before it is journalled.
-        review = next((each for each in (entry, *ahead) if each.kind != "verdict"), entry)
-        if review.kind == "review" and (review is entry or detail["stage"] == "proposal"):
-            begun = self.step.get("reviewer") == "counter" and not self.said
-            return None if begun else self._review_step(review)
-        if detail.get("outcome") == "declined" and detail["source"] == "confirm" and answered:
-            plan = [id for id in self.plans if id.startswith(f"{entry.case}-")][-1]
+    def _by_a_person(self, commit: list[Entry]) -> Data | None:
+        for entry in commit:
+            kind, detail, payload = entry.kind, entry.detail, entry.payload or {}
+            if kind == "message" and detail["author"] == "customer":
+                id = {"message_id": detail["message_id"]} if detail["message_id"] else {}
+                return {"customer": payload["text"], **id}
+            if kind == "message" and detail["author"] == "staff":
+                return {"reviewer": "reply", "text": payload["text"]}
+            if kind == "consent" and detail["by"] == "button":
+                return {"press": "confirm", **self._position(detail["plan"])}
+            if kind == "review":
+                return self._review_step(detail, payload, commit)
+            if kind == "plan" and not self.steps:
+                [action] = payload["actions"]
+                self.where = {"conversation": "call"}
+                return {"invoke": {action["tool"]: action["args"]}, "key": "call"}
+        if commit[0].detail.get("outcome") == "declined":
+            plan = [id for id in self.plans if id.startswith(f"{commit[0].case}-")][-1]
             return {"press": "decline", **self._position(plan)}
-        if detail.get("outcome") == "expired":
-            met = [each for each in ahead[1:2] if each.detail.get("author") == "customer"]
-            # An expiry that a message ran into belongs to that message's step.
-            return (
-                {"wait": None, "sweep": False}
-                if met and met[0].hash == entry.hash
-                else {"wait": None}
-            )
-        by = detail.get("by") if kind == "action" else None
-        late = by == "tool" and detail["action"] not in self.results
-        postponed = detail.get("stage") == "run" and "runtime" in self.said
-        same_sweep = "wait" in self.step and (entry.at - self.now).total_seconds() < 0
-        swept = by in ("lease", "reconcile", "resend") or late or postponed
-        return {"wait": None} if swept and not same_sweep else None
+        return None
 
-    def _review_step(self, entry: Entry) -> Data:
-        detail, payload = entry.detail, entry.payload or {}
+    def _by_a_worker(self, entry: Entry) -> Data | None:
+        detail = entry.detail
+        by, id = (detail.get("by"), detail["action"]) if entry.kind == "action" else (None, "")
+        if by == "tool" and id in self.results and self.claims[id][0] is not self.step:
+            self.strike(id, {"pause": "after_claim"})  # Other steps went by while it ran.
+            self.claims[id] = (step := {"worker": "resume"}), 1
+            return step
+        late = by in ("lease", "reconcile", "resend") or (by == "tool" and id not in self.results)
+        postponed = detail.get("stage") == "run" and self.answered
+        same_sweep = "wait" in self.step and entry.at < self.now
+        due = late or postponed or detail.get("outcome") == "expired"
+        return {"wait": None} if due and not same_sweep else None
+
+    def _review_step(self, detail: Data, payload: Data, commit: list[Entry]) -> Data:
         if action := detail.get("action"):
             plan, _, number = action.rpartition("-")
             place = {**self._position(plan), "action": int(number)}
             return {"reviewer": "resolve", **place, "applied": detail["decision"] == "applied"}
         step = {"reviewer": detail["decision"], **self._position(detail.get("plan"))}
         if "args" in payload:
-            step["args"] = payload["args"]
             old = [call for id, call in self.calls.items() if id.startswith(f"{detail['plan']}-")]
-            later = self.entries[self.entries.index(entry) :]
-            offer = next(each.payload or {} for each in later if each.kind == "plan")["actions"]
-            for number, (was, now) in enumerate(zip(old, offer, strict=True), 1):
-                if len(old) > 1 and was != {now["tool"]: now["args"]}:
-                    step["action"] = number
+            offer = next(each.payload or {} for each in commit if each.kind == "plan")["actions"]
+            pairs = enumerate(zip(old, offer, strict=True), 1)
+            changed = (n for n, (was, now) in pairs if was != {now["tool"]: now["args"]})
+            step |= {"args": payload["args"], "action": next(changed, 1)}
         return step
 
     def _position(self, plan: str | None) -> Data:
         return {"plan": self.plans.index(plan) + 1} if plan and plan != self.plans[-1] else {}
 
-    def _begin(self, entry: Entry, step: Data) -> None:
-        gap = max((entry.at - self.now).total_seconds(), 0)
+    def _begin(self, at: datetime, step: Data) -> None:
+        gap = max(int((at - self.now).total_seconds()), 0)
         if "wait" in step:
-            gap = math.floor(gap) + 1  # What fell due must have fallen due here too.
+            gap += 1  # What fell due must have fallen due here too.
             step["wait"] = _span(gap)
         elif gap >= NOTICEABLE:
-            self.steps.append({"wait": _span(gap := math.floor(gap)), "sweep": False})
+            self.steps.append({"wait": _span(gap), "sweep": False})
         else:
             gap = 0
         self.now += timedelta(seconds=gap)
-        self.step, self.case, self.said = step, entry.case, set()
+        self.step, self.answered = step, False
         step.update({} if "invoke" in step else self.where)
         self.steps.append(step)
 
     def _expect(self, **values: Any) -> None:
-        if self.step.get("sweep", True):
-            self.step.setdefault("expect", {}).update(values)
+        self.step.setdefault("expect", {}).update(values)
 
-    def _add(self, key: str, value: object, step: Data | None = None) -> None:
-        (step or self.step).setdefault(key, []).append(value)
+    def _add(self, key: str, value: object) -> None:
+        self.step.setdefault(key, []).append(value)
+
+    def _give(self, call: Data, **answers: Any) -> Data:
+        given: list[Data] = self.step.setdefault("given", [])
+        if not (given and given[-1]["call"] == call and given[-1].keys() == {"call", "facts"}):
+            given.append({"call": call})
+        given[-1] |= answers
+        return given[-1]
+
+    def strike(self, action: str, fault: Data) -> None:
+        step, number = self.claims[action]
+        step.setdefault("fault", []).append(fault | ({"nth": number} if number > 1 else {}))
 
     def _history(self, entry: Entry) -> None:
         """What the user did in other conversations, as far as a rule was shown it."""
@@ -174,8 +187,7 @@ class _Recorder:
     # One method for each kind of entry that adds to its step.
 
     def _message(self, entry: Entry, detail: Data, payload: Data) -> None:
-        if detail["author"] != "customer":
-            self.said.add(detail["author"])
+        self.answered |= detail["author"] == "runtime"
 
     def _proposal(self, entry: Entry, detail: Data, payload: Data) -> None:
         self._add("model", _answer(payload))
@@ -186,14 +198,15 @@ class _Recorder:
     def _verdict(self, entry: Entry, detail: Data, payload: Data) -> None:
         call, tool = {detail["tool"]: payload["args"]}, self.agent.tools.get(detail["tool"])
         self._expect(verdict=detail["decision"], rule=detail["rule"])
-        if detail["rule"] == "runtime:cannot_check" and payload["facts"] is None:
-            if (fault := {"down": "facts", "tool": detail["tool"]}) not in self.step.get(
-                "fault", ()
-            ):
-                self._add("fault", fault)
-        elif tool and tool.loader and self.facts.get(as_text(call), ...) != payload["facts"]:
+        self._history(entry)
+        unloaded = detail["rule"] in _UNJUDGED and payload["facts"] is None
+        down = {"down": "facts", "tool": detail["tool"]}
+        if unloaded and "error" in payload and down not in self.step.get("fault", ()):
+            self._add("fault", down)
+        news = self.facts.get(as_text(call), ...) != payload["facts"]
+        if tool and tool.loader and news and not unloaded:
             self.facts[as_text(call)] = payload["facts"]
-            self._add("given", {"call": call, "facts": payload["facts"]})
+            self.step.setdefault("given", []).append({"call": call, "facts": payload["facts"]})
 
     def _identified(self, entry: Entry, detail: Data, payload: Data) -> None:
         self.identifies = {"identifies": payload["user"]}
@@ -201,7 +214,7 @@ class _Recorder:
     def _lookup(self, entry: Entry, detail: Data, payload: Data) -> None:
         if detail["ok"]:
             call = {detail["tool"]: payload["args"]}
-            self._add("given", {"call": call, "result": payload["result"], **self.identifies})
+            self._give(call, result=payload["result"], **self.identifies)
             self.identifies = {}
         else:
             self._add("fault", {"error": "before_effect", "tool": detail["tool"]})
@@ -213,36 +226,27 @@ class _Recorder:
         self._expect(plan=list(calls.values()))
 
     def _move(self, entry: Entry, detail: Data, payload: Data) -> None:
-        self.step.get("expect", {}).pop("outcome", None)
-        before = self.entries[self.entries.index(entry) - 1]
-        if detail["outcome"] == "handed_off" and before.kind == "lookup":
-            self.step["given"][-1]["hands_off"] = True
         if detail["outcome"]:
-            self._expect(outcome=detail["outcome"])
+            self.outcomes[entry.case] = detail["outcome"]
 
     def _action(self, entry: Entry, detail: Data, payload: Data) -> None:
         id, status, by = detail["action"], detail["status"], detail.get("by")
-        call = self.calls[id]
         if status == "running":
-            number = 1 + sum(step is self.step for step, _ in self.claims.values())
-            self.claims[id], self.results[id] = (self.step, number), {"call": call, "result": None}
-            self._add("given", self.results[id])
-        elif (given := self.results.pop(id, None)) and by != "reviewer":
+            self.claims[id] = self.step, 1 + sum(s is self.step for s, _ in self.claims.values())
+            self.results[id] = self._give(self.calls[id], result=None)
+        elif given := self.results.pop(id, None):
             given["result"] = payload.get("result")
             if fault := _fault(status, by, payload.get("finding", "")):
-                step, number = self.claims[id]
-                self._add("fault", fault | ({"nth": number} if number > 1 else {}), step)
-        elif given:
-            self._add("fault", {"crash": "after_effect"}, self.claims[id][0])
+                self.strike(id, fault)
         elif status == "ok" and by != "reviewer":
-            self._add("given", {"call": call, "found": payload.get("result") or True})
+            self._give(self.calls[id], found=payload.get("result") or True)
         elif status == "failed" and by != "reviewer":
-            self._add("given", {"call": call, "ruled_out": True})
+            self._give(self.calls[id], ruled_out=True)
 
 
 def _fault(status: str, by: str | None, finding: str) -> Data | None:
     """What makes a call end as this one did."""
-    if by == "lease":
+    if by in ("lease", "reviewer"):
         return {"crash": "after_effect"}
     if by == "timeout":
         return {"timeout": "after_effect"}

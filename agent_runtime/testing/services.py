@@ -192,7 +192,7 @@ class Services:
         if action:
             # What a recording says of an action is all that is known of it.
             action.effect = action.effect or (None if self.recorded else effect)
-            if action.status == "failed" and not action.by_reviewer:
+            if action.status == "failed" and not action.by_reviewer and tool.risk is not Risk.READ:
                 self.checker.broke(5, f"`{tool.name}` took effect after it was called failed.")
 
     async def _reconcile(

@@ -8,6 +8,7 @@ import pytest
 from agent_runtime.cli import main
 from agent_runtime.project import load_agent
 from agent_runtime.testing import files
+from tests.models.loopback import Loopback, Say
 
 IMPORTED = """
 import sys
@@ -97,3 +98,15 @@ def test_the_stand_in_models_import_none_of_the_kit():
     check = IMPORTED.format(("hypothesis", "pytest", "ruamel")) + "test_imports()"
     code = f"from agent_runtime.testing import ScriptedModel\n{check}"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_replay_scores_a_model_behind_a_real_sdk(run, monkeypatch):
+    monkeypatch.delenv("OPENAI_COMPATIBLE_API_KEY", raising=False)
+    call = ("refund", '{"order_id": "A1001", "cents": 4999}')
+    with Loopback() as server:
+        server.script += [Say(calls=[call]), Say('{"next_state": "failed", "reply": "No."}')]
+        url = f"{server.url}/openai-compatible"
+        options = ["--model", "openai-compatible:local", "--base-url", url, "--repeat", "2"]
+        code, said = run("replay", "scenarios/expired.yaml", *options)
+    assert (code, server.rejected) == (1, [])
+    assert "pass^1 50%, pass^2 0%, over 1 scenarios." in said

@@ -119,6 +119,11 @@ def test_a_late_result_contradicts_a_reviewer(play):
     assert play(ASK + steps) == []
 
 
+def test_a_lookup_that_answers_after_it_has_failed_breaks_no_promise(play):
+    invoke = "- invoke: {order: {order_id: A1}}\n  key: k\n  fault: {pause: before_effect}\n"
+    assert play(invoke + "- wait: 1m\n  conversation: k\n  expect: {outcome: failed}") == []
+
+
 def test_a_store_that_is_down_raises_to_the_caller(play):
     step = "- press: confirm\n  fault: {down: store}\n  expect: {error: StoreUnavailable}"
     assert play(ASK + step) == []
