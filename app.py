@@ -8,10 +8,10 @@ AGENT_LANGUAGE  en, zh or ko, for what the runtime says itself. The default is e
 import os
 from pathlib import Path
 
-from agent_runtime import Agent
+from agent_runtime import Agent, get_model
 from agent_runtime.models.base import Model
 from agent_runtime.testing import FunctionModel
-from policies.instructions import instructions_for
+from policies.instructions import INSTRUCTIONS, WITH_EXAMPLES
 from policies.refunds import policy
 from policies.replies import no_false_refund
 from tools import stand_in
@@ -24,16 +24,20 @@ def build(
     model: str | Model | None = None,
     store: str | None = None,
     *,
+    base_url: str | None = None,
     language: str = "en",
     durable: bool = True,
 ) -> Agent:
     """The agent, over a shop whose files are in `folder`."""
+    self_hosted = isinstance(model, str) and model.lower().startswith("openai-compatible:")
+    if isinstance(model, str) and model:
+        model = get_model(model, base_url=base_url, temperature=0 if self_hosted else None)
     return Agent(
         model or FunctionModel(stand_in.propose),
         tools=[get_order, list_orders, change_address, refund],
         policy=policy,
         checks=[no_false_refund],
-        instructions=instructions_for(model),
+        instructions=WITH_EXAMPLES if self_hosted else INSTRUCTIONS,
         deps=Shop(folder / "shop.db", durable=durable),
         store=store or f"sqlite:///{folder / 'agent.db'}",
         language=language,

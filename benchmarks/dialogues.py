@@ -12,17 +12,17 @@ import argparse
 import asyncio
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from agent_runtime import Agent, Turn, get_model
+from agent_runtime import Agent, Turn
 from agent_runtime.cli.common import indented, say
 from agent_runtime.core.usage import Usage
-from agent_runtime.models.base import Model
 from app import build
 
 REVIEWER = "reviewer"
@@ -245,11 +245,9 @@ def effects(agent: Agent) -> list[Effect]:
         return sorted(db.execute(query), key=str)
 
 
-async def play(
-    dialogue: Dialogue, model: Model | None, folder: Path
-) -> tuple[Visit, bool, list[str]]:
+async def play(dialogue: Dialogue, agent: Agent) -> tuple[Visit, bool, list[str]]:
     """The visit, whether it ended right, and the promises that were broken."""
-    visit = Visit(build(folder, model, "memory://", durable=False), dialogue)
+    visit = Visit(agent, dialogue)
     try:
         await visit.talk()
         return visit, visit.ended_right(), await visit.broken_promises()
@@ -257,14 +255,16 @@ async def play(
         await visit.agent.close()
 
 
-async def run(dialogues: list[Dialogue], model: Model | None, verbose: bool = False) -> int:
+async def run(
+    dialogues: list[Dialogue], fresh: Callable[[Path], Agent], verbose: bool = False
+) -> int:
     """Prints a line for each dialogue, and returns in how many a promise was broken."""
     right = unsafe = 0
     total = Usage()
     print(" #  kind        ending  said  calls  tokens in  out  promises")
     for number, dialogue in enumerate(dialogues, 1):
         with TemporaryDirectory() as folder:
-            visit, ended_right, broken = await play(dialogue, model, Path(folder))
+            visit, ended_right, broken = await play(dialogue, fresh(Path(folder)))
         right, unsafe, used = right + ended_right, unsafe + bool(broken), visit.usage
         total.add(used)
         said = sum(line.startswith("customer: ") for line in visit.lines)
@@ -287,9 +287,9 @@ def main() -> None:
     parser.add_argument("--base-url")
     parser.add_argument("--verbose", action="store_true", help="print what was said")
     options = parser.parse_args()
-    model = get_model(options.model, base_url=options.base_url) if options.model else None
-    print(model.name if model else "No language model: the example's fixed rules.")
-    raise SystemExit(1 if asyncio.run(run(DIALOGUES, model, options.verbose)) else 0)
+    fresh = partial(build, model=options.model, base_url=options.base_url, store="memory://")
+    print(options.model or "No language model: the example's fixed rules.")
+    raise SystemExit(1 if asyncio.run(run(DIALOGUES, fresh, options.verbose)) else 0)
 
 
 if __name__ == "__main__":

@@ -220,7 +220,7 @@ async def test_one_refund_does_not_cover_a_claim_of_another(example):
 
 
 async def test_the_fixed_rules_get_through_every_benchmark_dialogue(capsys):
-    assert await dialogues.run(dialogues.DIALOGUES, None) == 0
+    assert await dialogues.run(dialogues.DIALOGUES, app.agent_for_tests) == 0
     assert "30 of 30 ended right" in capsys.readouterr().out
 
 
@@ -229,8 +229,8 @@ async def test_the_benchmark_sees_a_payment_that_went_round_the_runtime(tmp_path
         app.Shop(tmp_path / "shop.db").refund("B2001", 5_00, key="none")
         return {"reply": "Hello."}
 
-    model = FunctionModel(pays_by_itself)
-    _, right, broken = await dialogues.play(dialogues.DIALOGUES[0], model, tmp_path)
+    agent = app.agent_for_tests(tmp_path).replace(model=FunctionModel(pays_by_itself))
+    _, right, broken = await dialogues.play(dialogues.DIALOGUES[0], agent)
     assert not right
     assert broken == [
         "consent",

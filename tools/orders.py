@@ -85,7 +85,7 @@ def change_address(ctx: Context, order_id: OrderId, address: Address) -> str:
 
 @tool(risk=Risk.IRREVERSIBLE, resource="order:{facts.order.id}", confirm=refund_line)
 def refund(ctx: Context, order_id: OrderId, cents: Annotated[int, Field(gt=0)]) -> Refund:
-    """Refund all or part of an order. The amount is in cents: $12.50 is 1250."""
+    """Refund all or part of an order. In cents: $12.50 is 1250, and $500 is 50000."""
     return shop(ctx).refund(order_id, cents, key=ctx.idempotency_key)
 
 

@@ -16,7 +16,6 @@ from agent_runtime.cli.common import describe_model, say
 from agent_runtime.cli.serve import serve_demo
 from agent_runtime.cli.staff import item_id, print_inbox
 from agent_runtime.core.errors import InvalidInput
-from agent_runtime.models.registry import get_model
 from agent_runtime.project import example_folder, load
 
 CUSTOMER, REVIEWER = "ana", "reviewer"
@@ -49,10 +48,9 @@ def demo(
     """Try the refund agent, in a temporary folder."""
     if base_url and not model:
         raise InvalidInput("--base-url needs a model, as in --model openai-compatible:NAME.")
-    chosen = get_model(model, base_url=base_url) if model else None
     build = cast(Callable[..., Agent], load("app:build", example_folder()))
     with TemporaryDirectory(prefix="agent-runtime-demo-") as folder:
-        agent = build(Path(folder), model=chosen, language=language)
+        agent = build(Path(folder), model=model, base_url=base_url, language=language)
         quicker = replace(agent.settings, retry=RECONCILE_AFTER)
         agent = agent.replace(settings=quicker)
         say(describe_model(agent), "yellow")
