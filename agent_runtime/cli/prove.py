@@ -98,10 +98,13 @@ def verify(
     seed: Annotated[int | None, typer.Option(help="Repeat an earlier search.")] = None,
 ) -> None:
     """Search for a way to break a promise or an invariant. Exits 1 if there is one."""
+    from rich.console import Console
+
     from agent_runtime.testing import verifying
 
     try:
-        report = verifying.verify(factory, scenarios=scenarios, runs=runs, seed=seed)
+        with Console(stderr=True).status("Searching"):
+            report = verifying.verify(factory, scenarios=scenarios, runs=runs, seed=seed)
     except verifying.Unproven as failure:
         say(failure, "red")
         raise typer.Exit(1) from None

@@ -206,7 +206,8 @@ def _explain(error: ErrorDetails) -> str:
     if kind in _ADVICE:
         return f"{name} {'is empty' if error['input'] is None else _ADVICE[kind]}."
     message = error["msg"].removeprefix("Value error, ")
-    return f"{name}: {message}{'' if message[-1] in '.?' else '.'}"
+    about = "" if names == ["steps"] else f"{name}: "
+    return f"{about}{message}{'' if message[-1] in '.?' else '.'}"
 
 
 def _place(name: str, part: type[BaseModel]) -> str:
@@ -218,7 +219,7 @@ def _place(name: str, part: type[BaseModel]) -> str:
     return advice
 
 
-def render(scenario: Scenario, comment: str = "") -> str:
+def render(scenario: Scenario) -> str:
     """The text of a file that reads back as this scenario."""
     data = scenario.model_dump(exclude_unset=True)
     data |= {"start": scenario.start.isoformat()} if scenario.start else {}
@@ -230,7 +231,7 @@ def render(scenario: Scenario, comment: str = "") -> str:
         type(None), lambda representer, _: representer.represent_scalar(_TAG + "null", "null")
     )
     yaml.dump(_styled(json.loads(json.dumps(data)), 0), text)
-    return "".join(f"# {one_line(line)}\n" for line in comment.splitlines()) + text.getvalue()
+    return text.getvalue()
 
 
 def _in_order(step: dict[str, Any]) -> Iterator[tuple[str, Any]]:

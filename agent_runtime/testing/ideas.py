@@ -59,6 +59,7 @@ class Ideas:
         rng: Random,
     ) -> None:
         self.tools, self.drawn, self.rng = tools, drawn, rng
+        self._lessons = lessons
         self._all = [each for lesson in lessons for each in lesson.examples]
         self.users = list(dict.fromkeys(user for user, _ in self._all)) or [user]
         # By tool first, so that one which few scenarios call is not left out.
@@ -103,6 +104,15 @@ class Ideas:
         name = self.pick(*args)
         known = [split(each)[1][name] for _, each in self._all if name in split(each)[1]]
         return {tool: {**args, name: self.pick(args[name], *known)}}
+
+    def introduction(self, call: ToolCall) -> ToolCall:
+        """How the scenario nearest to this call began, which may be what identifies a guest."""
+        values = list(split(call)[1].values())
+
+        def nearness(lesson: Lesson) -> int:
+            return sum(v in values for _, each in lesson.examples for v in split(each)[1].values())
+
+        return max(self._lessons, key=nearness).examples[0][1] if self._lessons else call
 
     def rival(self, call: ToolCall) -> ToolCall:
         """A call that may compete with this one, for its resource or for a limit."""

@@ -36,7 +36,7 @@ class _Selector(selectors.DefaultSelector):
 class SimulatedLoop(asyncio.SelectorEventLoop):
     def __init__(self) -> None:
         self.elapsed = 0.0
-        self.waiting_outside = 0
+        self.waiting_outside: set[object] = set()
         self.is_over: Callable[[], bool] = lambda: True
         selector = _Selector()
         selector.loop = self
@@ -50,12 +50,15 @@ class SimulatedLoop(asyncio.SelectorEventLoop):
         self.is_over = is_over
         self.run_forever()
 
-    async def outside(self, work: Awaitable[T]) -> T:
-        self.waiting_outside += 1
+    async def outside(self, work: Awaitable[T], patience: float = 1e9) -> T:
+        """Await the user's code, in real time for up to `patience` seconds."""
+        self.waiting_outside.add(token := object())
+        timer = self.call_later(patience, self.waiting_outside.discard, token)
         try:
             return await work
         finally:
-            self.waiting_outside -= 1
+            timer.cancel()
+            self.waiting_outside.discard(token)
 
     def run_in_executor(  # type: ignore[override]
         self, executor: object, func: Callable[..., T], *args: Any

@@ -69,11 +69,11 @@ class Answers:
             return None
         model = tool.arguments.model_construct(**values)
         args = model.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
-        for entry, wanted in reversed(self.holding):
+        for entry, wanted in self.holding[::-1]:
             gives = tool.name in entry.call and entry.model_fields_set.intersection(fields)
             if gives and args == args | wanted:
                 self.used.add(id(entry))
-                if "result" in fields and id(entry) == id(self.holding[-1][0]):
+                if "result" in fields and entry is self.holding[-1][0]:
                     self._release()
                 return entry
         return None
@@ -167,7 +167,7 @@ class Services:
                 ctx.hand_off()
             return given.result
         if not self.recorded:
-            return await self.loop.outside(tool.run(ctx, values))
+            return await self.loop.outside(tool.run(ctx, values), tool.timeout)
         if not resent:
             self.missing.append(f"The recording has no result for {tool.name}({values}).")
         raise LookupError("The recording has no result for this call.")

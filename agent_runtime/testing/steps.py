@@ -26,6 +26,7 @@ T = TypeVar("T")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _SPAN = r"([0-9]{1,7}) ?(seconds?|minutes?|hours?|days?|[smhd]) ?"
 _LONGEST = 36500 * 86400
+_ONLY_WITH = {"args": ["counter"], "applied": ["resolve"], "action": ["counter", "resolve"]}
 
 
 def seconds(duration: str) -> int:
@@ -134,6 +135,8 @@ class Fault(Part):
         kinds = self.model_dump(exclude_none=True, exclude={"tool", "nth"})
         if len(kinds) != 1:
             raise ValueError("give one of crash, pause, disconnect, error, timeout, raises or down")
+        if self.down and self.nth > 1:
+            raise ValueError("`down` lasts the whole step, so it takes no `nth`")
         return self
 
 
@@ -230,6 +233,14 @@ class Reviewer(Step):
     """For resolve. Left out, the reviewer finds out what really happened."""
     text: str = ""
     """The reply, or a note for staff."""
+
+    @model_validator(mode="after")
+    def _keys_fit(self) -> "Reviewer":
+        """Or `approve` with `args` would read as an offer of less, and pay it all."""
+        for key, verbs in _ONLY_WITH.items():
+            if key in self.model_fields_set and self.reviewer not in verbs:
+                raise ValueError(f"`{key}` goes only with {' or '.join(verbs)}")
+        return self
 
 
 class Invoke(Step):

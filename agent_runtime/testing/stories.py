@@ -213,11 +213,12 @@ class Storyteller:
         faults = []
         while self._chance(share):
             nth = {"nth": self._pick(2, 2, 3)} if self._chance(0.25) else {}
-            faults.append(Fault(**self.rng.choice(FAULTS), **nth))
+            fault = self.rng.choice(FAULTS)
+            faults.append(Fault(**fault) if "down" in fault else Fault(**fault, **nth))
         return faults
 
     def _who(self, user: str | None, fresh: bool = False) -> dict[str, Any]:
-        which = len(self._sent) if fresh else self._pick("a", "b")
+        which = len(self._sent) if fresh or user is None else self._pick("a", "b")
         return {"user": user, "conversation": f"{user or 'guest'}-{which}"}
 
     def _asked(self, who: dict[str, Any]) -> bool:
@@ -243,9 +244,11 @@ class Storyteller:
     def _ask(
         self, who: dict[str, Any], calls: list[ToolCall], faults: Sequence[Fault] = ()
     ) -> Customer:
-        # A customer who is not signed in gets nowhere until a lookup has identified them.
-        lookups = self._chance(0.9 if who["user"] is None else 0.25)
-        answers = [Answer(calls=[self.ideas.example(lookup=True)[1]])] if lookups else []
+        answers = []
+        if who["user"] is None and self._chance(0.9):
+            answers.append(Answer(calls=[self.ideas.introduction(calls[0])]))
+        elif self._chance(0.25):
+            answers.append(Answer(calls=[self.ideas.example(lookup=True)[1]]))
         answers.append(Answer(calls=calls))
         answers.append(Answer(reply="I am sorry."))
         return self._write(who, REQUEST, answers, list(faults))

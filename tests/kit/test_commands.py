@@ -82,7 +82,7 @@ def test_pytest_collects_scenarios(project):
     (project / "compose.yaml").write_text("services: {}")
     said = pytest_in(project)
     assert "1 failed, 2 passed" in said
-    assert "wrong.yml:2: 'steps': unknown key 'custmer'" in said
+    assert "wrong.yml:2: unknown key 'custmer'" in said
 
 
 def test_other_projects_have_nothing_collected_and_next_to_nothing_imported(tmp_path):

@@ -50,7 +50,7 @@ def test_a_file_reads_the_same_however_it_was_saved(read, content):
 @pytest.mark.parametrize(
     ("content", "error"),
     [
-        (step("custmer: hi"), ":3: 'steps': unknown key 'custmer'. Did you mean 'customer'?"),
+        (step("custmer: hi"), ":3: unknown key 'custmer'. Did you mean 'customer'?"),
         (step("customer: hi\n    expcet: {}"), ":4: unknown key 'expcet'. Did you mean 'expect'?"),
         (step("customer: hi\n    state: done"), ":4: unknown key 'state'. Indent it under"),
         (step("wait: 1h\n    expect:\n      outcom: x"), ":5: unknown key 'outcom'. Did you mean"),
@@ -59,6 +59,7 @@ def test_a_file_reads_the_same_however_it_was_saved(read, content):
         (step("customer: hi\n    model: {calls: {tool: a, args: {}}}"), "write a call as `a: "),
         (step("wait: 1h\n    fault: {crash: after_efect}"), "Did you mean 'after_effect'?"),
         (step("wait: 1h\n    fault: {nth: 2}"), ":4: 'fault': give one of crash"),
+        (step("reviewer: approve\n    args: {cents: 1}"), ":3: `args` goes only with counter."),
         (step("wait: 10"), ":3: 'wait': write a time such as"),
         (step("wait: 3 months"), ":3: 'wait': write a time such as"),
         (step("customer: 12345"), ":3: 'customer' must be text. Put it in quotes."),
@@ -67,7 +68,7 @@ def test_a_file_reads_the_same_however_it_was_saved(read, content):
         (step("invoke: {move: {to: 1 Elm St, Leeds}}"), ":3: 'Leeds' has no value"),
         (step("customer: a\n    customer: b"), ":4: 'customer' is there twice"),
         (step("customer: a\n    press: confirm"), "customer and press are separate steps"),
-        (step("expect: {state: done}"), ":3: 'steps': a step needs one of"),
+        (step("expect: {state: done}"), ":3: a step needs one of"),
         (step("wait: 1h\n    expect: {ran: {refund: true}}"), "must be a whole number"),
         (step("customer: a: b"), ":3: this is not valid YAML"),
         (step("customer: !!python/name:os.system ''"), ":3: that value cannot be read"),

@@ -175,6 +175,19 @@ async def test_tools_may_really_wait_or_run_a_loop_and_so_may_the_test(play):
     assert heard == ["", "first second"]
 
 
+def test_a_fake_that_hangs_costs_only_its_timeout(play):
+    @tool(risk=Risk.WRITE, resource="all", timeout=0.02)
+    async def hangs():
+        await asyncio.sleep(3600)
+
+    def factory(folder):
+        return Agent(None, tools=[hangs], policy=Policy(version="1", allow=[hangs]))
+
+    assert (
+        play("- invoke: {hangs: {}}\n  key: k\n  expect: {actions: unknown}", factory=factory) == []
+    )
+
+
 def test_a_live_model_is_scored_on_what_it_does_and_not_on_how(tmp_path):
     script = ASK + "  expect: {says: Scripted, plan: {refund: {cents: 600}}}"
     (tmp_path / "a.yaml").write_text(f"user: ana\nsteps:{script}")

@@ -5,7 +5,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
-from agent_runtime import Context, NoEffect, State
+from agent_runtime import Context, NoEffect, Risk, State, tool
 from agent_runtime.testing import replay, verify
 from agent_runtime.testing.projects import Project
 from agent_runtime.testing.steps import Answer, Customer, Scenario
@@ -40,6 +40,22 @@ def test_the_benchmark_tells_the_same_stories(scenarios):
 def test_a_search_in_which_nothing_ran_proves_nothing(tmp_path):
     with pytest.raises(Unproven, match="No action ran"):
         verify(lambda f: shop.factory(f, tools=[shop.refund]), scenarios=tmp_path, runs=5, seed=1)
+
+
+def test_a_guest_is_identified_as_in_the_scenarios_and_gets_past_the_gate(scenarios):
+    @tool(risk=Risk.READ, anonymous=True)
+    def sign_in(ctx: Context, code: str):
+        ctx.identify({"open sesame": "ana"}[code])
+
+    def factory(folder):
+        policy = copy(shop.policy)
+        policy.allowed = {"sign_in"}
+        return shop.factory(folder, tools=[sign_in, shop.refund], policy=policy)
+
+    guest = shop.SCENARIO.replace("ana", "null").split("  - customer: And more")[0]
+    guest = guest.replace("order: {order_id: A1}", "sign_in: {code: open sesame}")
+    (scenarios / "seed.yaml").write_text(guest)
+    assert verify(factory, scenarios=scenarios, runs=15, seed=1).ran["refund"] >= 5
 
 
 def not_found_is_taken_for_proof(ctx: Context):
