@@ -211,6 +211,13 @@ async def test_an_honest_sentence_passes(example, reply):
     assert await passes(example, reply)
 
 
+async def test_a_refund_that_is_only_proposed_is_not_done(example):
+    asking = call("refund", order_id="A1001", cents=1_00)
+    turn = await example.say(propose(asking, reply="It is done."), propose(asking))
+    assert (turn.state, turn.usage.retries) == ("confirm", 1)
+    assert "done" not in turn.reply
+
+
 async def test_one_refund_does_not_cover_a_claim_of_another(example):
     await example.refund(("A1001", 10_00))
     await example.refund(("A1005", 20_00))
