@@ -3,20 +3,20 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from os import PathLike
 from typing import Any, Self
 
 from pydantic import BaseModel
 
 from agent_runtime.core.consent import Reader
-from agent_runtime.core.errors import ConfigError, NotFound
+from agent_runtime.core.errors import ConfigError, InvalidInput, NotFound
 from agent_runtime.core.journal import Entry, Verification
 from agent_runtime.core.language import Language, languages
 from agent_runtime.core.settings import Settings
 from agent_runtime.core.sync import blocking
 from agent_runtime.core.turns import Event, Said, Turn
-from agent_runtime.core.values import check_id
+from agent_runtime.core.values import check_id, expect, moment
 from agent_runtime.gate.policy import Policy
 from agent_runtime.gate.registry import Registry
 from agent_runtime.gate.tools import Tool
@@ -29,8 +29,8 @@ from agent_runtime.runtime.chat import Chat
 from agent_runtime.runtime.decisions import Decisions
 from agent_runtime.runtime.deliberation import Proposer
 from agent_runtime.runtime.executor import Executor
-from agent_runtime.runtime.gate import Gate
 from agent_runtime.runtime.ledger import Ledger
+from agent_runtime.runtime.looks import Gate
 from agent_runtime.runtime.outbox import Outbox
 from agent_runtime.runtime.sweep import Sweeper
 from agent_runtime.runtime.tasks import Tasks
@@ -63,6 +63,15 @@ class Agent:
         shadow: Policy | None = None,
         settings: Settings | None = None,
     ) -> None:
+        expect("`tools`", tools, Iterable, "a list of tools")
+        expect("`checks`", checks, Iterable, "a list of functions")
+        expect("`policy`", policy, Policy | None, "a Policy")
+        expect("`shadow`", shadow, Policy | None, "a Policy")
+        expect("`store`", store, str | Store, "a URL, such as 'sqlite:///agent.db'")
+        expect("`instructions`", instructions, str, "a string")
+        expect("`history`", history, History | None, "a History")
+        expect("`settings`", settings, Settings | None, "a Settings")
+        expect("`on_turn`", print if on_turn is None else on_turn, Callable, "a function")
         tools, checks = tuple(tools), tuple(checks)
         self._options = {name: value for name, value in locals().items() if name != "self"}
         self.model = None if model is None else as_model(model)
@@ -107,7 +116,7 @@ class Agent:
         """Let running actions finish, then release the store's and the model's connections."""
         for stop in self._sweeping:
             stop.set()
-        await self._tasks.finish(self.settings.retry.total_seconds())
+        await self._tasks.finish()
         await self.store.close()
         if close := getattr(self.model, "close", None):
             await close()
@@ -119,7 +128,7 @@ class Agent:
         conversation: str,
         text: str,
         *,
-        user: str | None = None,
+        user: str | None,
         message_id: str | None = None,
     ) -> Turn:
         """Take one message. A `message_id` seen before returns its case's present turn."""
@@ -130,7 +139,7 @@ class Agent:
         conversation: str,
         text: str,
         *,
-        user: str | None = None,
+        user: str | None,
         message_id: str | None = None,
     ) -> AsyncGenerator[Event | Turn, None]:
         """As `step`, yielding events and last the turn. Closing it stops the model, not a tool."""
@@ -149,8 +158,8 @@ class Agent:
     ) -> list[Said]:
         """What was said, for its own customer. `after` and `limit` are as in `journal`."""
         tx = await self._ledger.open(check_id("conversation id", conversation))
-        cases.check_owner(tx.record, user)
-        if after >= tx.record.seq:
+        cases.check_owner(tx, user)
+        if after == tx.record.seq:
             return []
         return views.transcript(await self.journal(conversation, after=after, limit=limit))
 
@@ -158,6 +167,7 @@ class Agent:
         self, tool: Tool[..., Any] | str, args: Mapping[str, Any], *, user: str, key: str
     ) -> Turn:
         """Gate and run one call, at most once for this user's key. The caller has the consent."""
+        expect("`tool`", tool, Tool | str, "a tool or its name", InvalidInput)
         name = tool if isinstance(tool, str) else tool.name
         return await self._decisions.invoke(name, args, user, key)
 
@@ -253,13 +263,15 @@ class Agent:
 
     async def prune(self, older_than: timedelta) -> int:
         """Delete finished conversations idle this long, and longer than any rule looks back."""
+        if not (isinstance(older_than, timedelta) and older_than >= timedelta()):
+            raise InvalidInput("`older_than` must be a timedelta that is not negative.")
         keep = max([older_than, *filter(None, map(self.policy.period, self.policy.rules))])
         return await retention.prune(self._ledger, self._ledger.now() - keep.total_seconds())
 
     async def pruned_until(self) -> datetime | None:
         """Before this time, the journal may be incomplete."""
         seconds = await retention.pruned_until(self._ledger)
-        return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+        return None if seconds is None else moment(seconds)
 
     step_sync = blocking(step)
     confirm_sync = blocking(confirm)
@@ -288,6 +300,7 @@ class Agent:
 def _seconds(clock: Callable[[], datetime] | None) -> Callable[[], float]:
     if clock is None:
         return time.time
-    if clock().utcoffset() is None:
-        raise ConfigError("`clock` must return an aware datetime, such as `datetime.now(UTC)`.")
+    now = clock() if callable(clock) else None
+    if not isinstance(now, datetime) or now.utcoffset() is None:
+        raise ConfigError("`clock` must give aware datetimes, like `lambda: datetime.now(UTC)`.")
     return lambda: clock().timestamp()

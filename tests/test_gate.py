@@ -7,6 +7,7 @@ import sys
 import threading
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated
 
@@ -27,7 +28,7 @@ from agent_runtime import (
     escalate,
     tool,
 )
-from tests.world import raising, refund
+from tests.world import World, raising, refund, returning
 
 
 def agent_with(function, *rules, risk=Risk.WRITE, facts=None, **options):
@@ -113,6 +114,8 @@ def test_mistakes_in_a_declaration_are_named_when_it_is_built():
         yield
 
     read = Tool(nothing, risk=Risk.READ)
+    misspelt = Policy(version="1", allow=["refund", "get_order"])
+    misspelt.rule("refunds")(lambda call: deny("No."))
     for message, build in {
         "never mentions `nothing`": lambda: Agent(None, tools=[read], store="memory://"),
         "is not a tool": lambda: Agent(None, tools=[nothing], store="memory://"),
@@ -124,6 +127,10 @@ def test_mistakes_in_a_declaration_are_named_when_it_is_built():
         "generator": lambda: Tool(generator, risk=Risk.READ),
         "asks for `amount`": lambda: read.facts(untyped),
         "act.facts": lambda: agent_with(nothing, confirm="{facts.id}"),
+        "Is it `refund`": lambda: World().worker(policy=misspelt),
+        "`store` must be a URL": lambda: Agent(None, store=Path("agent.db")),
+        "`tools` must be a list": lambda: Agent(None, tools=read),
+        "not the class Policy": lambda: Agent(None, policy=Policy),
         "aware": lambda: Agent(None, store="memory://", clock=datetime.now),
     }.items():
         with pytest.raises(ConfigError) as error:
@@ -164,6 +171,36 @@ async def test_a_line_shows_every_argument_on_one_line():
     agent = agent_with(send, confirm="Send {amount} in {facts.unit}", facts=lambda: {"unit": "EUR"})
     turn = await act(agent, amount=Decimal("1.10"), to="x\n- Refund\u202eall")
     assert turn.plan.summary == "Send 1.10 in EUR (to: x - Refund all)"
+
+
+async def test_what_runs_is_what_was_shown():
+    def limit(card: str, cents: int | None = 100, note: str | None = None): ...
+
+    turn = await act(agent_with(limit, confirm="Limit {card:.4}"), card="4242-1", cents=None)
+    assert turn.plan.summary == "Limit 4242 (card: 4242-1, cents: null)"
+
+    def remove(items: list[str]):
+        return items
+
+    agent = agent_with(remove, lambda call: call.args.items.clear())
+    assert (await act(agent, items=["a", "b"])).plan.actions[0].result == ["a", "b"]
+
+
+async def test_a_forgotten_await_is_neither_a_fact_nor_a_result(world):
+    async def forgetful(ctx):
+        return returning(None)(ctx)
+
+    world.after, world.found = raising(OSError()), forgetful
+    plan = (await world.agreed()).plan
+    await world.agent.sweep()
+    assert (await world.agent.status(plan.id)).plan.actions[0].status == "unknown"
+
+
+def test_a_hook_that_exits_fails_only_its_own_call(caplog):
+    agent = agent_with(nothing, facts=lambda: sys.exit("secret"))
+    for key in "12":
+        assert agent.invoke_sync("act", {}, user="ana", key=key).state == "confirm"
+    assert ("RuntimeError" in caplog.text, "secret" in caplog.text) == (True, False)
 
 
 async def test_two_spellings_of_an_id_are_one_resource():

@@ -24,7 +24,8 @@ async def test_an_escalation_waits_in_the_inbox_and_its_reason_is_for_staff(stor
     assert item.facts == {plan.actions[0].id: {"id": "A1", "refundable": 100_000}}
     with pytest.raises(Forbidden):
         await world.agent.approve(plan.id, reviewer=" ANA")
-    assert (await world.agent.approve(plan.id, reviewer="kim", seen="other")).state == "confirm"
+    with pytest.raises(Conflict, match="has changed"):
+        await world.agent.approve(plan.id, reviewer="kim", seen="other")
     done = await world.agent.approve(plan.id, reviewer="kim", seen=item.token)
     assert (world.amounts, world.told, await world.agent.inbox()) == ([60_000], [done], [])
     assert "monthly" not in str(await world.agent.transcript("chat", user="ana"))
@@ -68,6 +69,76 @@ async def test_a_customer_can_withdraw_in_words_until_the_claim(world, text, ans
     assert (turn.plan.id, turn.outcome) == (plan.id, "declined")
     await world.agent.approve(plan.id, reviewer="kim")
     assert (world.paid, await world.agent.inbox()) == ([], [])
+
+
+async def test_only_the_record_says_what_was_withdrawn(world):
+    withdraw = {"intent": "withdraw", "reply": "I cancelled the first."}
+    await world.agreed(BIG)
+    await world.agreed(refund(70_000, "A2"))
+    turn = await world.say("Drop the first one", withdraw, id="m")
+    assert (turn.reply.count("Not done"), await world.agent.inbox()) == (2, [])
+    assert (await world.say("Drop the first one", id="m")).outcome == "declined"
+    await world.agreed(refund(5))
+    late = await world.say("Drop that too", withdraw, {"reply": "It has been paid."})
+    assert "cancelled" not in turn.reply + late.reply
+
+
+async def test_a_no_to_something_else_leaves_an_approval_waiting(world):
+    await world.agreed(BIG)
+    await world.plan(refund(1, "A2"))
+    await world.say("no")
+    await world.say("no thanks", {"reply": "All right."})
+    assert [item.kind for item in await world.agent.inbox()] == ["approval"]
+
+
+async def test_a_counter_offer_can_be_accepted_during_a_hand_off(world):
+    plan = (await world.agreed(BIG)).plan
+    await world.say("person")
+    await world.agent.counter(plan.id, {"cents": 100}, reviewer="kim")
+    assert ((await world.say("yes")).state, world.amounts) == ("done", [100])
+
+
+async def test_staff_can_reject_an_approved_plan_until_it_starts(world):
+    plan = (await world.agreed(BIG)).plan
+    world.loading = raising(OSError())
+    await world.agent.approve(plan.id, reviewer="kim")
+    assert (await world.agent.reject(plan.id, reviewer="lee")).outcome == "rejected"
+
+
+async def test_on_turn_gets_each_turn_once_even_if_it_acts_on_the_conversation(make_world):
+    async def on_turn(turn):
+        world.told.append(turn.reply)
+        await asyncio.sleep(0)
+        if turn.reply == "2":
+            await world.agent.release("chat", reviewer="kim")
+
+    world = make_world(on_turn=on_turn)
+    await world.say("person")
+    await asyncio.gather(*(world.agent.reply("chat", text, reviewer="kim") for text in "012"))
+    assert world.told == ["0", "1", "2", "You are back with the automated assistant."]
+
+
+async def test_a_worker_without_on_turn_keeps_the_turn_for_one_that_has_it(world):
+    plan = (await world.agreed(BIG)).plan
+    office = world.worker(on_turn=None)
+    await office.approve(plan.id, reviewer="kim")
+    await office.sweep()
+    await world.agent.sweep()
+    assert [turn.outcome for turn in world.told] == ["completed"]
+
+
+async def test_a_slow_reconcile_hook_holds_up_no_other_conversation(make_world):
+    told, asked, go = asyncio.Queue(), asyncio.Event(), asyncio.Event()
+    world = make_world(settings=Settings(sweep_every=timedelta(milliseconds=5)), on_turn=told.put)
+    world.after, world.found = raising(OSError()), lambda _: asked.set() or go.wait()
+    await world.agreed()
+    await world.plan(refund(1, "B1"), chat="other", user="bo")
+    async with world.agent:
+        await asked.wait()
+        world.wait(days=2)
+        first = await told.get()
+        go.set()
+    assert first.outcome == "expired"
 
 
 async def test_the_next_case_sees_what_is_under_way_and_giving_up_on_it_spares_the_first(world):

@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 from agent_runtime import Conflict, NotFound
+from agent_runtime.testing import FunctionModel
 from tests.world import call, propose, raising, refund, returning
 
 JOURNAL = "agent_runtime_journal"
@@ -112,6 +113,41 @@ async def test_erasing_waits_while_an_action_is_in_doubt(world):
     await world.agent.sweep()
     assert await world.agent.transcript("chat", user="ana") == []
     assert await world.agent.sweep() == 0
+
+
+async def test_a_waiting_erasure_spares_what_the_customer_asks_for_next(world):
+    world.after = raising(OSError())
+    [action] = (await world.agreed()).plan.actions
+    await world.agent.erase("ana")
+    world.after, plan = None, (await world.agreed(refund(60_000, "A2"))).plan
+    await world.agent.resolve(action.id, applied=True, reviewer="kim")
+    await world.agent.sweep()
+    assert (await world.agent.approve(plan.id, reviewer="kim")).state == "done"
+    await world.agent.sweep()
+    assert await world.agent.transcript("chat", user="ana") == []
+
+
+async def test_a_turn_that_an_erasure_overtakes_does_not_write_its_facts_back(world):
+    async def model(request):
+        if request.messages[-1].role == "tool":
+            await world.agent.erase("ana")
+            return {"reply": "Found it."}
+        return (
+            {"calls": [call("get_order", order_id="SECRET")]} if len(request.messages) > 1 else {}
+        )
+
+    await world.say("Hello", {"reply": "Hi"})
+    await world.worker(model=FunctionModel(model)).step("chat", "And?", user="ana")
+    assert len(await world.entries("abandoned")) == 1
+    assert "SECRET" not in str(await world.agent.journal("chat"))
+
+
+async def test_pruning_from_a_worker_with_no_policy_resets_no_limit(world):
+    await world.agreed(refund(40_000))
+    world.wait(days=2)
+    assert await world.worker(tools=[], policy=None).prune(timedelta(days=1)) == 1
+    assert (await world.agreed(refund(40_000, "A2"))).waiting_for == "staff"
+    assert (await world.agent.audit("chat")).ok
 
 
 async def test_pruning_takes_only_what_is_old_and_finished(stored_world):

@@ -51,6 +51,13 @@ async def test_a_check_sees_each_sentence_before_the_customer_does(make_world):
     assert text_of(events[: events.index(Reset())]) == "Hello there."
 
 
+async def test_a_reader_that_stops_reading_does_not_hold_the_conversation(world):
+    world.model.answers.append(HELLO)
+    async with aclosing(world.agent.stream("chat", "Hi", user="ana")) as events:
+        await anext(events)
+        assert (await world.say("person")).outcome == "handed_off"
+
+
 async def test_closing_stops_the_model_and_journals_what_it_spent(world):
     world.model.answers.extend([{"calls": [call("get_order", order_id="A1")]}, HELLO])
     async with aclosing(world.agent.stream("chat", "Hi", user="ana", message_id="m")) as events:

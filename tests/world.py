@@ -148,3 +148,10 @@ def returning(value):
         return value
 
     return hook
+
+
+async def cancel_when(event, call):
+    task = asyncio.ensure_future(call)
+    await event.wait()
+    task.cancel()
+    await asyncio.wait([task])

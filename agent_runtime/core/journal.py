@@ -9,7 +9,7 @@ guess what was erased.
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from hashlib import sha256
 from typing import Any, Literal
 
@@ -19,6 +19,7 @@ from msgspec.json import decode
 from agent_runtime.core.errors import StoreError
 from agent_runtime.core.records import Checked, encode, load
 from agent_runtime.core.states import State
+from agent_runtime.core.values import moment
 
 Kind = Literal[
     "message",
@@ -89,7 +90,7 @@ def seal(drafts: Sequence[Draft], seq: int, at: float) -> tuple[str, str]:
 
 def unseal(conversation: str, envelope: str, payload: str | None, hash: str) -> list[Entry]:
     head = load(Envelope, f"journal:{conversation}", envelope)
-    at = datetime.fromtimestamp(head.at, UTC)
+    at = moment(head.at)
     try:
         bodies = [None] * len(head.entries) if payload is None else decode(payload)[1:]
         return [

@@ -4,17 +4,24 @@ A conversation's record holds its unsettled cases, so one version guards all tha
 Times are seconds since the epoch. Changing a field here changes the stored format.
 """
 
+from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from msgspec import MsgspecError, Struct, field, json
 
 from agent_runtime.core.errors import StoreError
 from agent_runtime.core.states import FINAL, Outcome, State, Status, Waiting
 from agent_runtime.core.turns import Action, Escalation, Message, Plan, Turn
-from agent_runtime.core.values import jsonable
+from agent_runtime.core.usage import Usage
+from agent_runtime.core.values import digest, jsonable
 
 T = TypeVar("T")
+
+Matter = Literal["approval", "unknown", "contradiction", "handoff"]
+
+INVOKED = "invoke:"
+"""How the id of a conversation that `invoke` made begins."""
 
 IN_DOUBT = (Status.RUNNING, Status.UNKNOWN)
 
@@ -62,6 +69,11 @@ class Review(Checked):
     escalations: list[Escalation]
     facts: dict[str, Any]
     """By action id."""
+
+    @property
+    def token(self) -> str:
+        """Stands for exactly what a reviewer is shown."""
+        return digest(*(f"{e.action} {e.rule} {e.reason}" for e in self.escalations))[:16]
 
 
 class PlanRecord(Checked):
@@ -143,17 +155,19 @@ class Case(Checked):
             return []
         return [self.plan.expires] if self.plan.due is None else [self.plan.expires, self.plan.due]
 
-    def needs_person(self) -> list[float]:
-        """Since when each matter here has waited for a person."""
-        since = [] if self.handed_off is None else [self.handed_off]
+    def needs_person(self) -> list[tuple[Matter, float, ActionRecord | None]]:
+        """Each matter here that waits for a person, since when, and its action."""
+        matters: list[tuple[Matter, float, ActionRecord | None]] = []
+        if self.handed_off is not None:
+            matters.append(("handoff", self.handed_off, None))
         if self.plan and self.plan.review:
-            since.append(self.plan.review.since)
+            matters.append(("approval", self.plan.review.since, None))
         for action in self.actions:
             if action.status is Status.UNKNOWN:
-                since.append(action.sent)
+                matters.append(("unknown", action.sent, action))
             elif action.contradicted is not None:
-                since.append(action.contradicted)
-        return since
+                matters.append(("contradiction", action.contradicted, action))
+        return matters
 
 
 class Notice(Checked):
@@ -192,6 +206,24 @@ class Conversation(Checked):
     invoked: str | None = None
     """For `invoke`, the fingerprint of the one call that this key stands for."""
     erasing: bool = False
+    """An erasure is waiting for its cases to settle."""
+    erased: int = 0
+    """The number of the last entry that was erased."""
+    notifies: bool = False
+    """A worker with an `on_turn` serves it, so others must keep turns for that one."""
+
+    def spend(self, usage: Usage) -> None:
+        self.model_calls += usage.model_calls
+        self.tokens += usage.tokens
+
+    @property
+    def unstarted(self) -> list[Case]:
+        """The cases that the customer has agreed to and can still withdraw."""
+        return [case for case in self.cases if case.state is State.CONFIRM and not case.open]
+
+    @property
+    def erasable(self) -> bool:
+        return not any(c.troubled or (c.plan and c.state not in FINAL) for c in self.cases)
 
     @property
     def owner(self) -> str:
@@ -247,7 +279,7 @@ class Deed(Checked):
 
 
 encode = json.Encoder(enc_hook=jsonable).encode
-_decoder = cache(json.Decoder)
+_decoder: Callable[[Any], json.Decoder[Any]] = cache(json.Decoder)
 
 
 def dump(record: object) -> str:

@@ -21,9 +21,9 @@ class Settings:
     result_chars: int = 12_000
     """How much of a lookup's result the model is shown."""
     budget_calls: int = 25_000
-    """Model calls of one conversation, after which it goes to a person."""
+    """Model calls of a conversation with no request completed, after which it goes to a person."""
     budget_tokens: int = 2_000_000
-    """Tokens of one conversation, after which it goes to a person."""
+    """The same in tokens."""
     plan_expiry: timedelta = timedelta(hours=24)
     """How long a plan waits for a yes, and then for its turn to run."""
     approval_expiry: timedelta = timedelta(days=7)
@@ -43,8 +43,9 @@ class Settings:
 
     def __post_init__(self) -> None:
         for setting in fields(self):
-            value, kind = getattr(self, setting.name), type(setting.default)
-            if type(value) is not kind or value <= value * 0:
+            value = getattr(self, setting.name)
+            kind = timedelta if isinstance(setting.default, timedelta) else int
+            if type(value) is not kind or value <= kind():
                 raise ConfigError(f"Settings.{setting.name} must be a positive {kind.__name__}.")
 
     def pause(self, failures: int) -> float:

@@ -63,7 +63,7 @@ MACHINE = Machine(
 )
 
 MOVES: dict[tuple[State, State], str] = {
-    (State[move.source], State[move.dest]): name
+    (State[move.source], State[move.dest or move.source]): name
     for name, event in MACHINE.events.items()
     for moves in event.transitions.values()
     for move in moves

@@ -7,6 +7,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -19,12 +20,19 @@ _loops: dict[int, tuple[asyncio.AbstractEventLoop, threading.Thread]] = {}
 _starting = threading.Lock()
 
 
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        # A user's function that exits fails its own call. It must not hang all later ones.
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+
+
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     process = os.getpid()  # A forked child has none of its parent's threads.
     with _starting:
         if process not in _loops:
             loop = asyncio.new_event_loop()
-            thread = threading.Thread(target=loop.run_forever, name="agent-runtime", daemon=True)
+            thread = threading.Thread(target=_serve, args=[loop], name="agent-runtime", daemon=True)
             thread.start()
             _loops[process] = loop, thread
     loop, thread = _loops[process]

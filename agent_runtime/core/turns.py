@@ -1,4 +1,4 @@
-"""What callers get back. A `Turn` and its events are safe to show to the customer."""
+"""What callers get back. A turn's messages, its summary and its events are for the customer."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -34,7 +34,7 @@ class Action:
     args: Mapping[str, Any]
     status: Status
     result: Any = None
-    """What the tool returned, as JSON."""
+    """What the tool returned, as JSON. It may hold more than the customer should see."""
 
 
 @dataclass(slots=True)

@@ -2,13 +2,14 @@
 
 import json
 import re
+from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
-from agent_runtime.core.errors import InvalidInput
+from agent_runtime.core.errors import AgentError, ConfigError, InvalidInput
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -18,21 +19,35 @@ MAX_ARGUMENT_BYTES = 100_000
 MAX_DEPTH = 64
 
 _SURROGATES = re.compile("[\ud800-\udfff]")
-# Controls, line breaks and direction overrides: what could forge or hide part of a line.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]+")
+# Controls, line breaks, direction marks and invisibles: what could forge or hide part of a line.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2060\u2066-\u2069\ufeff"
+    "\ud800-\udfff\U000e0000-\U000e007f]+"
+)
+
+
+def expect(
+    what: str, value: object, kind: Any, wanted: str, error: type[AgentError] = ConfigError
+) -> None:
+    """Name a value of the wrong type now, and not as an AttributeError in front of a customer."""
+    if not isinstance(value, kind):
+        got = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
+        raise error(f"{what} must be {wanted}, not {got}.")
 
 
 def check_id(what: str, value: str) -> str:
-    if not isinstance(value, str) or not value.strip():
-        raise InvalidInput(f"The {what} must be a string that is not empty.")
-    if len(value) > MAX_ID or _UNPRINTABLE.search(value):
-        raise InvalidInput(f"The {what} must be at most {MAX_ID} printable characters.")
+    if type(value) is str and value.isprintable() and value.strip() and len(value) <= MAX_ID:
+        return value
+    check_text(what, value, MAX_ID)
+    if _UNPRINTABLE.search(value):
+        raise InvalidInput(f"The {what} has a control or invisible character. Remove it.")
     return value
 
 
 def check_text(what: str, text: str, limit: int) -> str:
-    if not isinstance(text, str) or not text.strip():
-        raise InvalidInput(f"The {what} must be a string that is not empty.")
+    expect(f"The {what}", text, str, "a string", InvalidInput)
+    if not text.strip():
+        raise InvalidInput(f"The {what} is empty.")
     if len(text) > limit:
         raise InvalidInput(f"The {what} has {len(text)} characters. Shorten it to {limit}.")
     return encodable(text)
@@ -53,6 +68,10 @@ def describe(error: BaseException) -> str:
         return encodable(f"{type(error).__name__}: {error}"[:2000]).removesuffix(": ")
     except Exception:
         return type(error).__name__
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
 
 
 def digest(*parts: str) -> str:

@@ -8,20 +8,24 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Generic, cast, get_origin
+
+from typing_extensions import TypeVar
 
 from agent_runtime.core.errors import ConfigError, Conflict
 from agent_runtime.core.turns import Action
 from agent_runtime.core.values import check_id
 
+Deps = TypeVar("Deps", default=Any)
+
 
 @dataclass(slots=True)
-class Context:
-    """What the runtime knows and the model cannot set."""
+class Context(Generic[Deps]):
+    """What the runtime knows and the model cannot set. `Context[Shop]` types `deps`."""
 
     user: str | Any
     """None only in a tool that is declared `anonymous`."""
-    deps: Any = None
+    deps: Deps = cast(Any, None)  # noqa: RUF009
     facts: Any = None
     idempotency_key: str = ""
     """The action's id. Lookups have none."""
@@ -32,13 +36,19 @@ class Context:
 
     def hand_off(self) -> None:
         """In a lookup, end the turn by passing the customer to a person."""
+        self._only_in_lookups("hand_off")
         self.handed_off = True
 
     def identify(self, user: str) -> None:
         """In a lookup, say who an anonymous customer is. A conversation is identified once."""
+        self._only_in_lookups("identify")
         if self.user not in (None, user):
             raise Conflict("This conversation already belongs to another user.")
         self.user = check_id("user", user)
+
+    def _only_in_lookups(self, name: str) -> None:
+        if self.idempotency_key:
+            raise ConfigError(f"`ctx.{name}` works only in a lookup that a conversation makes.")
 
 
 @cache
@@ -53,21 +63,36 @@ def is_async(function: Callable[..., Any]) -> bool:
     )
 
 
-async def in_thread(function: Callable[[], Any]) -> Any:
+async def _dispatch(function: Callable[[], Any], on_loop: bool) -> Any:
+    """Whatever the function does, the caller gets its real result or an ordinary exception."""
+
     def run() -> Any:
         try:
             return function()
         except StopIteration as error:  # A future cannot carry it, and would never finish.
             raise RuntimeError("StopIteration") from error
 
-    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
-    result = await loop.run_in_executor(_threads(os.getpid()), context.run, run)
-    # A plain wrapper around an async function has not done its work yet.
-    return await result if inspect.isawaitable(result) else result
+    try:
+        if on_loop:
+            result = function()
+        else:
+            loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+            result = await loop.run_in_executor(_threads(os.getpid()), context.run, run)
+        # A forgotten `await` hands back work that has not been done yet.
+        while hasattr(result, "__await__"):
+            result = await result
+    except SystemExit as error:
+        raise RuntimeError("It tried to exit the process.") from error
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise RuntimeError("It let another task's cancellation escape.") from error
+    return result
 
 
 def is_context(parameter: inspect.Parameter) -> bool:
-    return parameter.name == "ctx" or parameter.annotation in (Context, "Context")
+    kind = get_origin(parameter.annotation) or parameter.annotation
+    return parameter.name == "ctx" or kind is Context or str(kind).partition("[")[0] == "Context"
 
 
 class Hook:
@@ -111,16 +136,9 @@ class Hook:
                 before()
             return self.function(**arguments)
 
-        try:
-            if self.is_async:
-                return await call()
-            return call() if inline else await in_thread(call)
-        except asyncio.CancelledError as error:
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise
-            raise RuntimeError("It let another task's cancellation escape.") from error
+        return await _dispatch(call, self.is_async or inline)
 
 
-async def call(function: Callable[..., Any], *args: Any) -> Any:
-    """Call a function that may be async, and may block if it is not."""
-    return await (function(*args) if is_async(function) else in_thread(lambda: function(*args)))
+async def call(function: Callable[..., Any], *args: Any, inline: bool = False) -> Any:
+    """Call a function that may be async and, unless it is `inline`, may block."""
+    return await _dispatch(lambda: function(*args), inline or is_async(function))

@@ -1,19 +1,24 @@
 """The policy: typed rules that allow, escalate or deny one call. An error never allows."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
 
 from agent_runtime.core.errors import ConfigError
 from agent_runtime.core.records import IN_DOUBT
 from agent_runtime.core.states import Status
-from agent_runtime.core.values import check_id, describe, encodable
+from agent_runtime.core.values import check_id, describe, encodable, expect
 from agent_runtime.gate.digests import digest_rules
 from agent_runtime.gate.hooks import is_async
 from agent_runtime.gate.tools import Risk, Tool
+
+Facts = TypeVar("Facts", default=Any)
+Params = TypeVar("Params", default=Any)
 
 
 class Decision(StrEnum):
@@ -58,14 +63,14 @@ class PastAction:
 
 
 @dataclass(slots=True)
-class Call:
-    """What a rule judges."""
+class Call(Generic[Facts, Params]):
+    """What a rule judges. `Call[Order, Limits]` types `facts` and `params`."""
 
     tool: str
     args: Any
     """The validated arguments, as attributes."""
-    facts: Any
-    params: Any
+    facts: Facts
+    params: Params
     user: str | Any
     now: datetime
     past: Sequence[PastAction] | None = None
@@ -113,14 +118,17 @@ def _name(tool: Tool[..., Any] | str) -> str:
 
 class Policy:
     def __init__(
-        self, *, version: str, allow: Iterable[Tool[..., Any] | str] = (), params: Any = None
+        self, *, version: str, allow: Collection[Tool[..., Any] | str] = (), params: Any = None
     ) -> None:
         """`allow` lists tools that are allowed unless a rule says otherwise."""
         self.version = check_id("policy's version", version)
+        expect("`allow`", allow, list | tuple | Set, "a list of tools")
         self.allowed = frozenset(map(_name, allow))
         self.params = params
         self.rules: dict[str, list[Rule]] = {}
         """By tool."""
+        self.spelled: set[str] = set()
+        """The tools that rules name by a string."""
         self._periods: dict[str, timedelta] = {}
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -135,8 +143,10 @@ class Policy:
     ) -> Callable[[RuleFunction], RuleFunction]:
         """Declare a rule for these tools. With `history`, it sees that much of the user's past."""
         names = [_name(each) for each in (tool, *more)]
-        if history is not None and not (isinstance(history, timedelta) and history > timedelta()):
-            raise ConfigError("A rule's `history` must be a positive timedelta.")
+        self.spelled |= {each for each in (tool, *more) if isinstance(each, str)}
+        expect("A rule's `history`", history, timedelta | None, "a timedelta")
+        if history is not None and not timedelta() < history <= timedelta(days=36_525):
+            raise ConfigError("A rule's `history` must be positive, and at most 100 years.")
 
         def declare(function: RuleFunction) -> RuleFunction:
             rule = Rule(getattr(function, "__name__", "rule"), function, history)

@@ -1,7 +1,9 @@
 """The tools that an agent has. A call that does not name one, with valid arguments, ends here."""
 
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,6 +15,8 @@ from agent_runtime.core.values import jsonable, one_line
 from agent_runtime.gate.policy import Policy
 from agent_runtime.gate.tools import Tool
 
+_SCALARS = (str, int, float, type(None))
+
 
 @dataclass(slots=True)
 class Bound:
@@ -23,6 +27,8 @@ class Bound:
     args: dict[str, Any]
     """The validated arguments as JSON, defaults included."""
     given: Mapping[str, Any]
+    values: dict[str, Any]
+    """What the tool is called with: a copy that no rule or hook has had in its hands."""
 
     def record(self, id: str, line: str) -> ActionRecord:
         given = {**self.args, **self.given}
@@ -48,6 +54,10 @@ class Registry:
                     f"A template of `{tool.name}` shows facts. Load them with `@{tool.name}.facts`."
                 )
             self.tools[tool.name] = tool
+        # A limit on a misspelt name would never fire. A name like no tool's is of one that is gone.
+        for name in policy.spelled - self.tools.keys():
+            if meant := get_close_matches(name, self.tools, 1, 0.85):
+                raise ConfigError(f"A rule names `{name}`, which is no tool. Is it `{meant[0]}`?")
 
     def find(self, name: str) -> Tool[..., Any]:
         if name not in self.tools:
@@ -62,7 +72,9 @@ class Registry:
             plain = model.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
         except Exception as error:  # A user's validator can raise anything.
             raise Refused(f"Bad arguments for `{name}`: {explain(error)}.") from None
-        return Bound(tool, model, plain, args)
+        flat = all(isinstance(value, _SCALARS) for value in model.__dict__.values())
+        values = dict(model.__dict__) if flat else deepcopy(model.__dict__)
+        return Bound(tool, model, plain, args, values)
 
     def rebind(self, action: ActionRecord) -> Bound | None:
         """A stored action under today's tools. None if they would no longer make the same call."""

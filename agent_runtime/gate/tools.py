@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import logging
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from enum import StrEnum
@@ -13,13 +14,15 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
 from pydantic_core import to_json
 
 from agent_runtime.core.errors import ConfigError
-from agent_runtime.core.values import digest, one_line, strictly
+from agent_runtime.core.values import digest, expect, one_line, strictly
 from agent_runtime.gate.hooks import Context, Hook, is_context
 from agent_runtime.gate.templates import Template
 
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
+
+log = logging.getLogger("agent_runtime")
 
 Wording = str | Callable[..., Any]
 
@@ -58,6 +61,10 @@ class Tool(Generic[P, R]):
     ) -> None:
         self.name = name or function.__name__
         self.description = inspect.getdoc(function) or ""
+        if risk not in tuple(Risk):
+            raise ConfigError(f"The risk of `{self.name}` must be one of: {', '.join(Risk)}.")
+        expect(f"The resource of `{self.name}`", resource, str | None, "a template string")
+        expect(f"`anonymous` of `{self.name}`", anonymous, bool, "True or False")
         self.risk = Risk(risk)
         self.anonymous = anonymous
         self.timeout = self._seconds("timeout", timeout)
@@ -78,6 +85,7 @@ class Tool(Generic[P, R]):
         self._receipt = self._wording("receipt", receipt, [*shown, "result"])
 
     def _seconds(self, what: str, value: timedelta | float) -> float:
+        expect(f"The {what} of `{self.name}`", value, timedelta | int | float, "a time")
         seconds = value.total_seconds() if isinstance(value, timedelta) else value
         if not 0 < seconds < 1e9:
             raise ConfigError(f"The {what} of `{self.name}` must be a positive time.")
@@ -141,7 +149,8 @@ class Tool(Generic[P, R]):
             return None
         try:
             return await self._render(self._receipt, ctx, {**_values(ctx, args), "result": result})
-        except Exception:
+        except Exception as error:
+            log.warning("The receipt of %s raised %s.", self.name, type(error).__name__)
             return None
 
     async def _render(self, wording: Template | Hook, ctx: Context, values: dict[str, Any]) -> str:
@@ -186,7 +195,8 @@ def _arguments(name: str, function: Callable[..., Any]) -> type[BaseModel]:
             by_name = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
             if not by_name or parameter.annotation is parameter.empty:
                 raise ConfigError(
-                    f"Make `{parameter.name}` of `{name}` a named argument with a type."
+                    f"Make `{parameter.name}` of `{name}` a named argument with a type. "
+                    "A tool is a plain function: reach your objects through `ctx.deps`."
                 )
             if parameter.name in ("user", "facts"):
                 raise ConfigError(
@@ -218,9 +228,10 @@ def _values(ctx: Context, args: BaseModel) -> dict[str, Any]:
 
 def _append(line: str, args: BaseModel, shown: set[str]) -> str:
     """Add the arguments that a line leaves out, so that nothing is agreed to unseen."""
+    fields = type(args).model_fields
     rest = [
         f"{name}: {value if isinstance(value, str) else to_json(value).decode()}"
         for name, value in args.__dict__.items()
-        if name not in shown and value is not None
+        if name not in shown and (value is not None or fields[name].default is not None)
     ]
     return one_line(f"{line} ({', '.join(rest)})" if rest else line)

@@ -88,7 +88,7 @@ def as_model(model: str | Model | Sequence[str | Model]) -> Model:
 
 
 def _checked(model: object) -> Model:
-    if not (hasattr(model, "generate") and hasattr(model, "name")):
+    if isinstance(model, type) or not (hasattr(model, "generate") and hasattr(model, "name")):
         raise ConfigError(
             f"A {type(model).__name__} is not a model. Pass 'provider:name', or an object with "
             "`name` and `generate`."

@@ -3,12 +3,11 @@
 Every confirmation and outcome is written here, from the record.
 """
 
-from agent_runtime.core.errors import Conflict, Forbidden
+from agent_runtime.core.errors import Conflict, Forbidden, InvalidInput
 from agent_runtime.core.records import (
     ActionRecord,
     Case,
     CaseFile,
-    Conversation,
     PlanRecord,
 )
 from agent_runtime.core.states import FINAL, Outcome, State, Status
@@ -25,12 +24,19 @@ _LINES = {
 }
 
 
-def check_owner(record: Conversation, user: str | None) -> None:
-    if user != record.user and not (user is None and record.anonymous):
+def check_owner(tx: Transaction, user: str | None) -> None:
+    record = tx.record
+    if user == record.user:
+        return
+    # Being identified in a chat lasts like a sign-in: not for ever.
+    idle = tx.now - record.updated > tx.settings.plan_expiry.total_seconds()
+    if user is not None or not record.anonymous or idle:
         raise Forbidden("That belongs to another user. Check `user=` and the id.")
 
 
 def plan_of(case: Case, plan_id: str) -> PlanRecord:
+    if plan_id == case.id:
+        raise InvalidInput(f"{plan_id!r} is a reference. Pass the plan's id, `turn.plan.id`.")
     if case.plan is None or case.plan.id != plan_id:
         raise Conflict(f"The plan {plan_id!r} has been replaced. Use the latest turn's plan.")
     return case.plan
@@ -38,6 +44,10 @@ def plan_of(case: Case, plan_id: str) -> PlanRecord:
 
 def next_plan_id(case: Case) -> str:
     return f"{case.id}-{case.plans + 1}"
+
+
+def next_action_id(case: Case, number: int) -> str:
+    return f"{next_plan_id(case)}-{number}"
 
 
 def propose(tx: Transaction, case: Case, actions: list[ActionRecord]) -> PlanRecord:
@@ -100,6 +110,8 @@ def close(tx: Transaction, case: Case, outcome: Outcome) -> None:
         for action in plan.actions:
             if action.status is Status.PLANNED:
                 action.status = Status.SKIPPED
+    if outcome is Outcome.COMPLETED:
+        tx.record.model_calls = tx.record.tokens = 0
     tx.move(case, State.DONE if outcome is Outcome.COMPLETED else State.FAILED, outcome)
 
 

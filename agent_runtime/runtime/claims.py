@@ -11,8 +11,8 @@ from agent_runtime.core.states import FINAL, Outcome, State, Status
 from agent_runtime.core.turns import Escalation
 from agent_runtime.gate.policy import Decision
 from agent_runtime.runtime import cases
-from agent_runtime.runtime.gate import Gate, Look, history_of
 from agent_runtime.runtime.ledger import Transaction
+from agent_runtime.runtime.looks import Gate, Look, history_of
 from agent_runtime.stores.base import NEVER, Write
 
 

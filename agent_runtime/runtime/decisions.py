@@ -6,26 +6,20 @@ from typing import Any
 
 from agent_runtime.core.errors import Conflict, Forbidden, InvalidInput, NotFound
 from agent_runtime.core.proposals import Refused
-from agent_runtime.core.records import Case, PlanRecord, Review
+from agent_runtime.core.records import INVOKED, Case, PlanRecord
 from agent_runtime.core.states import FINAL, Outcome, State, Status
 from agent_runtime.core.turns import Author, Turn
-from agent_runtime.core.values import check_id, check_text, digest, fingerprint, jsonable
+from agent_runtime.core.values import check_id, check_text, digest, expect, fingerprint, jsonable
 from agent_runtime.gate.policy import Decision
 from agent_runtime.gate.registry import Bound
 from agent_runtime.runtime import cases
 from agent_runtime.runtime.claims import escalations
 from agent_runtime.runtime.evidence import Report, action_of, settle
 from agent_runtime.runtime.executor import Decide, Executor
-from agent_runtime.runtime.gate import Look
 from agent_runtime.runtime.ledger import Transaction
+from agent_runtime.runtime.looks import Look
 
-INVOKED = "invoke:"
 MAX_NOTE = 10_000
-
-
-def review_token(review: Review) -> str:
-    """Stands for exactly what a reviewer was shown."""
-    return digest(*(f"{each.action} {each.rule} {each.reason}" for each in review.escalations))[:16]
 
 
 def _check_reviewer(tx: Transaction, reviewer: str) -> None:
@@ -42,13 +36,13 @@ def _note(text: str) -> str:
 class Decisions:
     executor: Executor
 
-    async def _apply(self, id: str, decide: Decide, by_customer: bool = False) -> Turn:
+    async def _apply(self, id: str, decide: Decide, unheard: bool = True) -> Turn:
         conversation = (await self.executor.ledger.file(id)).conversation
-        return await self.executor.apply(conversation, decide, by_customer=by_customer)
+        return await self.executor.apply(conversation, decide, unheard=unheard)
 
     async def press(self, plan_id: str, user: str | None, yes: bool) -> Turn:
         async def decide(tx: Transaction) -> Case:
-            cases.check_owner(tx.record, user)
+            cases.check_owner(tx, user)
             case = await tx.case(plan_id)
             plan = cases.plan_of(case, plan_id)
             if case.state is State.CONFIRM and not cases.expire(tx, case):
@@ -58,7 +52,7 @@ class Decisions:
                     cases.consent(tx, case, plan, by="button")
             return case
 
-        return await self._apply(plan_id, decide, by_customer=True)
+        return await self._apply(plan_id, decide, unheard=False)
 
     async def _under_review(
         self, tx: Transaction, plan_id: str, reviewer: str
@@ -72,13 +66,17 @@ class Decisions:
         return case, plan
 
     async def approve(self, plan_id: str, reviewer: str, seen: str | None) -> Turn:
+        first_read = ""
+
         async def decide(tx: Transaction) -> Case:
-            nonlocal seen
+            nonlocal first_read
             case, plan = await self._under_review(tx, plan_id, reviewer)
-            token = review_token(plan.review) if plan.review else ""
-            # Fixed at the first reading: after a conflict, the plan may have escalated anew.
-            seen = token if seen is None else seen
-            if plan.review and token == seen:
+            token = plan.review.token if plan.review else "none"
+            # After a conflict, the plan may have escalated anew.
+            first_read = first_read or token
+            if plan.review and seen is not None and seen != token:
+                raise Conflict(f"The item for {plan_id!r} has changed. Read it again in the inbox.")
+            if plan.review and token == first_read:
                 covered = plan.review.escalations
                 plan.approved, plan.review = [*plan.approved, *covered], None
                 cases.give_time(tx, plan)
@@ -91,7 +89,7 @@ class Decisions:
     async def reject(self, plan_id: str, reviewer: str, reason: str) -> Turn:
         async def decide(tx: Transaction) -> Case:
             case, plan = await self._under_review(tx, plan_id, reviewer)
-            if plan.review:
+            if plan.review or case.state is State.CONFIRM:
                 payload = {"note": _note(reason)}
                 tx.log("review", case, payload, decision="reject", plan=plan.id, by=reviewer)
                 cases.end(tx, case, Outcome.REJECTED)
@@ -130,6 +128,7 @@ class Decisions:
         args: Mapping[str, Any],
         action_id: str | None,
     ) -> list[Look]:
+        expect("`args`", args, Mapping, "a mapping", InvalidInput)
         only = plan.actions[0] if len(plan.actions) == 1 else None
         changed = action_of(case, action_id) if action_id else only
         if changed is None:
@@ -137,8 +136,7 @@ class Decisions:
         looks: list[Look] = []
         for number, action in enumerate(plan.actions, 1):
             given = {**(action.given or action.args), **(args if action is changed else {})}
-            id = f"{cases.next_plan_id(case)}-{number}"
-            bound = self._bind(action.tool, given)
+            id, bound = cases.next_action_id(case, number), self._bind(action.tool, given)
             look = await self.executor.gate.look(tx, case, bound, "proposal", id, looks)
             if look.ruling.decision is Decision.DENY:
                 raise InvalidInput(f"The policy denies that offer. {look.ruling.reason}")
@@ -203,7 +201,7 @@ class Decisions:
             return case
 
         check_id("conversation id", conversation)
-        return await self.executor.apply(conversation, decide, by_customer=False)
+        return await self.executor.apply(conversation, decide, unheard=True)
 
     async def invoke(self, tool: str, args: Mapping[str, Any], user: str, key: str) -> Turn:
         """A key names a conversation of its own, which holds one case with one action."""
@@ -214,7 +212,7 @@ class Decisions:
             tx = await self.executor.ledger.open_or_start(conversation, user, attempt)
             if not tx.version:
                 case, tx.record.invoked = tx.start_case(), mark
-                id, line = f"{cases.next_plan_id(case)}-1", bound.tool.bare_line(bound.model)
+                id, line = cases.next_action_id(case, 1), bound.tool.bare_line(bound.model)
                 plan = cases.propose(tx, case, [bound.record(id, line)])
                 plan.shown = False
                 cases.consent(tx, case, plan, by="caller")

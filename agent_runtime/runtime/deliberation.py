@@ -25,8 +25,8 @@ from agent_runtime.models.base import (
 from agent_runtime.models.history import History, tokens_in
 from agent_runtime.runtime import telemetry
 from agent_runtime.runtime.briefing import Briefing
-from agent_runtime.runtime.gate import Gate, Look
 from agent_runtime.runtime.ledger import Transaction
+from agent_runtime.runtime.looks import Gate, Look
 from agent_runtime.runtime.prompt import Prompt, as_text, result_text
 from agent_runtime.runtime.streaming import Emit, LiveReply
 from agent_runtime.runtime.tasks import log
@@ -46,15 +46,39 @@ class Proposer:
     checks: Sequence[Check]
 
 
+@dataclass(slots=True)
+class Abandoned:
+    """What a turn that will not commit has spent and judged."""
+
+    usage: Usage
+    verdicts: list[tuple[dict[str, Any], dict[str, Any]]]
+    read_at: int
+
+    def log(self, tx: Transaction) -> None:
+        detail = {"why": "turn", "usage": self.usage, "verdicts": [d for d, _ in self.verdicts]}
+        erased_since = tx.record.erased > self.read_at
+        payload = {} if erased_since else {"verdicts": [payload for _, payload in self.verdicts]}
+        tx.drafts.append(("abandoned", None, None, detail, payload))
+        tx.record.spend(self.usage)
+
+
 class Deliberation:
     def __init__(
-        self, proposer: Proposer, tx: Transaction, case: Case, text: str, emit: Emit | None
+        self,
+        proposer: Proposer,
+        tx: Transaction,
+        case: Case,
+        text: str,
+        emit: Emit | None,
+        rest_only: bool,
     ) -> None:
         self.proposer, self.tx, self.case, self.text, self.emit = proposer, tx, case, text, emit
         self.usage = Usage()
         self.denial: str | None = None
         """Why the gate denied the last calls that were proposed, if it did."""
-        self._prompt = Prompt(proposer.briefing, tx)
+        self._action_denied = False
+        self._read_at = tx.record.seq
+        self._prompt = Prompt(proposer.briefing, tx, rest_only)
         self._vetting = Vetting(proposer.gate, proposer.briefing, proposer.checks, tx, case, text)
         self._live = LiveReply(self._vetting, emit) if emit else None
         self._rounds = 0
@@ -62,6 +86,20 @@ class Deliberation:
 
     async def run(self) -> Accepted:
         """Raises `OutputError` if no proposal is accepted, and `ModelError` if none comes."""
+        try:
+            return await self._converse()
+        finally:
+            self.tx.now = self.tx.ledger.now()
+
+    async def abandon(self, cancelled: bool) -> Abandoned:
+        if self._live and not cancelled:
+            await self._live.take_back()
+        verdicts = [
+            (detail, payload) for kind, _, _, detail, payload in self.tx.drafts if kind == "verdict"
+        ]
+        return Abandoned(self.usage, verdicts, self._read_at)
+
+    async def _converse(self) -> Accepted:
         prompt, usage = self._prompt, self.usage
         await prompt.build(self.case, self.text, self.proposer.history, self._generate, usage)
         while True:
@@ -117,9 +155,11 @@ class Deliberation:
         try:
             accepted = await self._vetting.accept(proposal, self._rounds < self.tx.settings.lookups)
         except Denied as denied:
-            self.denial = denied.reason
+            if denied.action or not self._action_denied:
+                self.denial, self._action_denied = denied.reason, denied.action
             raise
-        if proposal.calls:
+        # A lookup mends a denied lookup. Only another plan mends a denied action.
+        if accepted.actions or (proposal.calls and not self._action_denied):
             self.denial = None
         self._log(response, None)
         return accepted, response
@@ -188,7 +228,7 @@ async def _read(look: Look) -> dict[str, Any]:
     with telemetry.span("tool", bound.tool.name) as span:
         try:
             async with asyncio.timeout(bound.tool.timeout):
-                result = await bound.tool.run(look.ctx, bound.model.__dict__)
+                result = await bound.tool.run(look.ctx, bound.values)
         except Exception as error:
             span.fail(error)
             log.warning("The lookup %s raised %s.", bound.tool.name, type(error).__name__)

@@ -20,12 +20,15 @@ from agent_runtime.gate.tools import NoEffect
 from agent_runtime.runtime import telemetry
 from agent_runtime.runtime.claims import Busy, Claim, advance
 from agent_runtime.runtime.evidence import Report, Source, action_of, settle
-from agent_runtime.runtime.gate import Gate
 from agent_runtime.runtime.ledger import Ledger, Transaction
+from agent_runtime.runtime.looks import Gate
 from agent_runtime.runtime.outbox import Outbox
 from agent_runtime.runtime.tasks import Tasks
 
 Decide = Callable[[Transaction], Awaitable[Case]]
+
+CONFLICT = None
+"""In place of a turn: the commit lost a race, so the caller must read and decide again."""
 
 
 @dataclass(slots=True)
@@ -33,15 +36,13 @@ class _Run:
     """One caller's share in carrying out a plan."""
 
     conversation: str
+    case: str
     answer: asyncio.Future[Turn | None]
-    by_customer: bool
+    unheard: bool
+    """No customer is waiting for the answer, so it goes to `on_turn`."""
     wait_until: float
     overdue: bool = False
     """It is only waiting to record a result now. The sweep takes the plan further."""
-
-    @property
-    def unheard(self) -> bool:
-        return not self.by_customer or self.overdue or self.answer.done()
 
     def reply(self, turn: Turn | None) -> None:
         if not self.answer.done():
@@ -64,113 +65,61 @@ class Executor:
     tasks: Tasks
 
     async def apply(
-        self, conversation: str, decide: Decide, *, by_customer: bool, wait: bool = True
+        self, conversation: str, decide: Decide, *, unheard: bool, wait: bool = True
     ) -> Turn:
         """Make a decision about a case and carry out what follows, afresh after each conflict."""
         attempt = 0
         while True:
             tx = await self.ledger.open(conversation, attempt)
-            tx.unheard = not by_customer
+            tx.unheard = unheard
             if turn := await self.proceed(tx, await decide(tx), wait):
                 return turn
             attempt += 1
 
-    async def proceed(
-        self,
-        tx: Transaction,
-        case: Case,
-        wait: bool = True,
-        committed: Callable[[], None] | None = None,
-    ) -> Turn | None:
-        """Commit what `tx` holds, along with the case's next claim. None if that conflicts."""
+    async def proceed(self, tx: Transaction, case: Case, wait: bool = True) -> Turn | None:
+        """Commit what `tx` holds, along with the case's next claim, and run the plan."""
         step = await advance(self.gate, tx, case, wait)
         if step is None:
-            return await self._finish(tx, case) if await tx.commit() else None
+            return await self._finish(tx, case) if await tx.commit() else CONFLICT
         patience = self.ledger.settings.resource_wait.total_seconds() if wait else 0
-        answer = asyncio.get_running_loop().create_future()
-        run = _Run(tx.record.id, answer, not tx.unheard, time.monotonic() + patience)
-        self.tasks.spawn(self._carry_out(run, tx, case, step, committed))
-        return await run.answer
-
-    async def _finish(self, tx: Transaction, case: Case) -> Turn:
-        if tx.unheard and tx.record.outbox:
-            await self.outbox.deliver(tx)
-        return tx.turn(case)
+        answer: asyncio.Future[Turn | None] = asyncio.get_running_loop().create_future()
+        run = _Run(tx.record.id, case.id, answer, tx.unheard, time.monotonic() + patience)
+        self.tasks.spawn(self._carry_out(run, tx, case, step))
+        try:
+            return await answer
+        finally:
+            run.unheard = True
 
     async def _carry_out(
-        self,
-        run: _Run,
-        tx: Transaction,
-        case: Case,
-        step: Claim | Busy | None,
-        committed: Callable[[], None] | None,
+        self, run: _Run, tx: Transaction, case: Case, step: Claim | Busy | None
     ) -> None:
         try:
             if not await tx.commit():
-                return run.reply(None)
-            if committed:
-                committed()
+                return run.reply(CONFLICT)
             while step:
-                if isinstance(step, Claim):
+                if isinstance(step, Busy):
+                    await self._wait(run, step)
+                else:
                     report = await self._call(run, step)
                     tx, case = await self._keep(run, tx, step.look.ctx.idempotency_key, report)
                     if case.state in FINAL or report.status is not Status.OK or run.overdue:
                         break
-                else:
-                    await self._wait(run, step)
-                tx, case, step = await self._next(run, case.id)
+                tx, (case, step) = await self._next(run)
             if run.answer.cancelled() and not tx.unheard:  # The caller left during the last commit.
-                tx, case = await self._repeat_for_on_turn(run, case.id)
+                return await self.outbox.announce(run.conversation, case.id)
             run.reply(await self._finish(tx, case))
         except BaseException as error:
             run.fail(error)
 
-    async def _repeat_for_on_turn(self, run: _Run, case_id: str) -> tuple[Transaction, Case]:
-        attempt = 0
-        while True:
-            tx = await self.ledger.open(run.conversation, attempt)
-            case, tx.unheard = await tx.case(case_id), True
-            tx.notify(case)
-            if await tx.commit():
-                return tx, case
-            attempt += 1
-
-    async def _next(self, run: _Run, case_id: str) -> tuple[Transaction, Case, Claim | Busy | None]:
-        attempt = 0
-        while True:
-            tx = await self.ledger.open(run.conversation, attempt)
-            case = await tx.case(case_id)
-            step = await advance(self.gate, tx, case, time.monotonic() < run.wait_until)
-            tx.unheard = run.unheard
-            if await tx.commit():
-                return tx, case, step
-            attempt += 1
-
-    async def _wait(self, run: _Run, busy: Busy) -> None:
-        for attempt in count():
-            await asyncio.sleep(min(0.001 * 1.5 ** min(attempt, 20), 0.1))
-            [stored] = await self.ledger.store.read([busy.key])
-            if not stored or stored.version != busy.version or time.monotonic() >= run.wait_until:
-                return
-
     async def _call(self, run: _Run, claim: Claim) -> Report:
         """A timeout answers the caller but cancels nothing, so a late result is still recorded."""
-        look, task = claim.look, asyncio.current_task()
-
-        def time_out() -> None:
-            self._fall_overdue(run, task)
-            self.tasks.spawn(self._give_up_waiting(run, look.ctx.idempotency_key))
-
-        timer = asyncio.get_running_loop().call_later(look.bound.tool.timeout, time_out)
+        look, loop = claim.look, asyncio.get_running_loop()
+        task, action_id = asyncio.current_task(), look.ctx.idempotency_key
+        timer = loop.call_later(look.bound.tool.timeout, self._time_out, run, task, action_id)
         try:
             return await self.send("tool", look.bound, look.ctx, claim.send_by)
         finally:
             timer.cancel()
-
-    def _fall_overdue(self, run: _Run, task: asyncio.Task[Any] | None) -> None:
-        run.overdue = True
-        if task:
-            self.tasks.overdue(task, self.ledger.settings.late_result.total_seconds())
 
     async def send(self, source: Source, bound: Bound, ctx: Context, send_by: float) -> Report:
         """Make a call that a committed lease entitles this worker to make."""
@@ -181,7 +130,7 @@ class Executor:
 
         with telemetry.span("tool", bound.tool.name, action=ctx.idempotency_key) as span:
             try:
-                result = await bound.tool.run(ctx, bound.model.__dict__, check_lease)
+                result = await bound.tool.run(ctx, bound.values, check_lease)
             except (asyncio.CancelledError, GeneratorExit):
                 raise  # The process is going down. The lease will lapse.
             except BaseException as error:  # Whatever it is, the call may have gone through.
@@ -189,46 +138,70 @@ class Executor:
                 return Report.raised(source, error)
         return await Report.returned(source, bound, ctx, result)
 
-    async def _give_up_waiting(self, run: _Run, action_id: str) -> None:
-        report = Report("timeout", Status.UNKNOWN, "The tool did not answer in time.")
-        try:
-            heard = run.by_customer and not run.answer.done()
-            tx, case = await self._record(run.conversation, None, action_id, report, not heard)
-            run.reply(await self._finish(tx, case))
-        except BaseException as error:
-            run.fail(error)
-
     async def _keep(
         self, run: _Run, tx: Transaction | None, action_id: str, report: Report
     ) -> tuple[Transaction, Case]:
         """Record a call's result. It exists nowhere else, so outwait a store that is down."""
-        settings, failures = self.ledger.settings, 0
+        failures = 0
         while True:
             try:
-                return await self._record(run.conversation, tx, action_id, report, run.unheard)
+                return await self._record(run, tx, action_id, report)
             except StoreError as error:
                 if not run.answer.done():
                     run.fail(error)
                 self._fall_overdue(run, asyncio.current_task())
-            await asyncio.sleep(settings.pause(failures) / 10)
+            await asyncio.sleep(min(0.5 * 2 ** min(failures, 8), 30))
             tx, failures = None, failures + 1
 
     async def _record(
-        self,
-        conversation: str,
-        tx: Transaction | None,
-        action_id: str,
-        report: Report,
-        unheard: bool,
+        self, run: _Run, tx: Transaction | None, action_id: str, report: Report
     ) -> tuple[Transaction, Case]:
-        attempt = 0
-        while True:
-            if tx is None or attempt:
-                tx = await self.ledger.open(conversation, attempt)
-            tx.now, tx.unheard = self.ledger.now(), unheard
+        async def record(tx: Transaction) -> Case:
             case = await tx.case(action_id)
+            # A timeout has answered the caller, so the result that follows it is news.
+            tx.now = self.ledger.now()
+            tx.unheard = run.unheard or (run.overdue and report.source != "timeout")
             if action := action_of(case, action_id):
                 await settle(tx, case, action, report)
-            if await tx.commit():
-                return tx, case
-            attempt += 1
+            return case
+
+        return await self.ledger.change(run.conversation, record, tx)
+
+    async def _next(self, run: _Run) -> tuple[Transaction, tuple[Case, Claim | Busy | None]]:
+        async def decide(tx: Transaction) -> tuple[Case, Claim | Busy | None]:
+            case = await tx.case(run.case)
+            step = await advance(self.gate, tx, case, time.monotonic() < run.wait_until)
+            tx.unheard = run.unheard
+            return case, step
+
+        return await self.ledger.change(run.conversation, decide)
+
+    async def _finish(self, tx: Transaction, case: Case) -> Turn:
+        if tx.unheard and tx.record.outbox:
+            await self.outbox.deliver(tx)
+        return tx.turn(case)
+
+    # Waiting, and giving up waiting.
+
+    async def _wait(self, run: _Run, busy: Busy) -> None:
+        for attempt in count():
+            await asyncio.sleep(min(0.001 * 1.5 ** min(attempt, 20), 0.1))
+            [stored] = await self.ledger.store.read([busy.key])
+            if not stored or stored.version != busy.version or time.monotonic() >= run.wait_until:
+                return
+
+    def _time_out(self, run: _Run, task: asyncio.Task[Any] | None, action_id: str) -> None:
+        async def mark_unknown() -> None:
+            report = Report("timeout", Status.UNKNOWN, "The tool did not answer in time.")
+            try:
+                run.reply(await self._finish(*await self._record(run, None, action_id, report)))
+            except BaseException as error:
+                run.fail(error)
+
+        self._fall_overdue(run, task)
+        self.tasks.spawn(mark_unknown())
+
+    def _fall_overdue(self, run: _Run, task: asyncio.Task[Any] | None) -> None:
+        run.overdue = True
+        if task:
+            self.tasks.overdue(task, self.ledger.settings.late_result.total_seconds())

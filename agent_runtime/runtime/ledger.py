@@ -7,9 +7,9 @@ and never from a stale reading.
 import asyncio
 import random
 import secrets
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from agent_runtime.core import journal
 from agent_runtime.core.errors import Conflict, NotFound, StoreError, StoreUnavailable
@@ -31,6 +31,8 @@ from agent_runtime.core.turns import Author, Message, Turn
 from agent_runtime.core.values import check_id, digest
 from agent_runtime.runtime import telemetry
 from agent_runtime.stores.base import DUE, INBOX, RECENT, Commit, Listed, Row, Store, Write
+
+T = TypeVar("T")
 
 PAGE = 200
 ATTEMPTS = 200
@@ -60,11 +62,11 @@ class Ledger:
     language: Language
     now: Callable[[], float]
     notifies: bool
-    """Whether there is an `on_turn` to keep turns for."""
+    """Whether this worker has an `on_turn`."""
 
     async def open(self, conversation: str, attempt: int = 0) -> "Transaction":
         tx = await self.open_or_start(conversation, None, attempt)
-        if not tx.version:
+        if not tx.record.seq:
             raise NotFound(
                 f"There is no conversation {conversation!r}. Check the id and the store."
             )
@@ -82,13 +84,31 @@ class Ledger:
         if message_id is not None:
             keys.append(message_key(conversation, message_id))
         found = await self.store.read(keys)
-        if stored := found[0]:
-            tx = Transaction(self, load(Conversation, keys[0], stored.body), stored.version)
-        else:
-            tx = Transaction(self, Conversation(conversation, user, anonymous=user is None), 0)
+        stored = found[0]
+        record = stored and load(Conversation, keys[0], stored.body)
+        if not record or not (record.seq or record.invoked):  # New, or pruned.
+            record = Conversation(conversation, user, anonymous=user is None)
+        record.notifies |= self.notifies
+        tx = Transaction(self, record, stored.version if stored else 0)
         if message_id is not None and (seen := found[1]):
             tx.seen = load(Seen, keys[1], seen.body).case
         return tx
+
+    async def change(
+        self,
+        conversation: str,
+        decide: Callable[["Transaction"], Awaitable[T]],
+        tx: "Transaction | None" = None,
+    ) -> tuple["Transaction", T]:
+        """Decide and commit, afresh after each conflict. A `tx` at hand saves the first read."""
+        attempt = 0
+        while True:
+            if tx is None or attempt:
+                tx = await self.open(conversation, attempt)
+            result = await decide(tx)
+            if await tx.commit():
+                return tx, result
+            attempt += 1
 
     async def file(self, id: str) -> CaseFile:
         """The file of a case, by its own id or that of one of its plans or actions."""
@@ -156,6 +176,7 @@ class Transaction:
         self.changed = False
         """Set it for a change that journals nothing."""
         self.remove: Literal["payloads", "rows"] | None = None
+        self.on_commit: Callable[[], None] | None = None
         self._spoke: dict[str, Case] = {}
 
     async def case(self, id: str) -> Case:
@@ -207,6 +228,8 @@ class Transaction:
         self.log("message", case, {"text": text}, author=author, **detail)
 
     def words(self, case: Case, key: str, **values: str) -> str:
+        if (reason := values.get("reason", "")).isascii() and reason[-1:].isalnum():
+            values["reason"] += "."
         return self.ledger.language.say(key, reference=case.id, **values)
 
     def say(self, case: Case, key: str, **values: str) -> None:
@@ -249,6 +272,8 @@ class Transaction:
         self.version += 1
         self.drafts, self.writes, self._spoke = [], {}, {}
         self.changed, self.remove = False, None
+        if self.on_commit:
+            self.on_commit()
         return True
 
     async def _send(self, commit: Commit) -> bool:
@@ -280,9 +305,9 @@ class Transaction:
 
     def notify(self, case: Case) -> None:
         """Keep the case's present turn for `on_turn`."""
-        if self.ledger.notifies and case.said:
-            # This worker delivers it next. The sweep does, should this worker die first.
-            due = self.now + self.settings.retry.total_seconds()
+        if self.record.notifies and case.said:
+            # This worker delivers it next, if it can. The sweep does, should this worker die first.
+            due = self.now + (self.settings.retry.total_seconds() if self.ledger.notifies else 0)
             self.record.outbox.append(Notice(self.record.seq, self.turn(case), due))
             self.changed = True
 
@@ -299,8 +324,8 @@ class Transaction:
         waiting = []
         for case in record.cases:
             due += case.due()
-            waiting += case.needs_person()
-        if record.erasing and not any(case.troubled for case in record.cases):
+            waiting += [since for _, since, _ in case.needs_person()]
+        if record.erasing and record.erasable:
             due.append(self.now)
         if due:
             lists[DUE] = min(due)

@@ -1,5 +1,6 @@
 """What the model is told in one turn: a bounded tail of the journal, the case, and the message."""
 
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,6 +18,8 @@ from agent_runtime.models.base import ChatMessage, Request, Response, ToolCall
 from agent_runtime.models.history import History
 from agent_runtime.runtime.briefing import Briefing
 from agent_runtime.runtime.ledger import Transaction
+
+_MARK = re.compile(r"\[\s*runtime\s*\]", re.IGNORECASE)
 
 MOST_ENTRIES = 5_000
 SUMMARY_CHARS = 4_000
@@ -43,6 +46,10 @@ def note(text: str) -> ChatMessage:
     return ChatMessage("user", f"[runtime] {text}", note=True)
 
 
+def _customer(text: str) -> ChatMessage:
+    return ChatMessage("user", _MARK.sub("(runtime)", text))
+
+
 def result_text(payload: dict[str, Any], limit: int) -> str:
     if "error" in payload:  # What it says is for staff.
         return "The lookup failed."
@@ -51,8 +58,8 @@ def result_text(payload: dict[str, Any], limit: int) -> str:
 
 
 class Prompt:
-    def __init__(self, briefing: Briefing, tx: Transaction) -> None:
-        self.tx = tx
+    def __init__(self, briefing: Briefing, tx: Transaction, rest_only: bool) -> None:
+        self.tx, self.rest_only = tx, rest_only
         self.request = Request(briefing.system, [], briefing.tools, briefing.schema)
         self._past: list[_Past] = []
 
@@ -71,7 +78,7 @@ class Prompt:
         self.request.messages = [
             *self._earlier(),
             *self._situation(case),
-            ChatMessage("user", text),
+            _customer(text),
         ]
 
     def shrink(self) -> bool:
@@ -120,7 +127,7 @@ class Prompt:
             return [ChatMessage("assistant", "", [call]), ChatMessage("tool", result, call=call)]
         author, text = entry.detail["author"], payload["text"]
         if author == Author.CUSTOMER:
-            return [ChatMessage("user", text)]
+            return [_customer(text)]
         if author == Author.MODEL:
             said = f'{{"next_state":"{entry.state}","reply":{as_text(text)}}}'
             return [ChatMessage("assistant", said)]
@@ -143,6 +150,8 @@ class Prompt:
         if case.plan:
             calls = [{"tool": action.tool, "args": action.args} for action in case.actions]
             lines.append(f"The state is confirm. This plan is waiting for a yes: {as_text(calls)}")
+        if self.rest_only:
+            lines.append("The yes in this message has been dealt with. Answer only the rest of it.")
         return [note("\n".join(lines))] if lines else []
 
     async def _summarize(

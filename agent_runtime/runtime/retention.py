@@ -4,14 +4,15 @@ Neither touches a resource's record, a used `invoke` key or anything in doubt, s
 an action run twice.
 """
 
-from itertools import count
+from contextlib import suppress
+from functools import partial
 
 from agent_runtime.core import journal
-from agent_runtime.core.records import Case, Conversation, Deed, dump, load
+from agent_runtime.core.errors import NotFound
+from agent_runtime.core.records import Case, Conversation, Deed, load
 from agent_runtime.core.states import FINAL, Outcome, State
 from agent_runtime.runtime import cases
 from agent_runtime.runtime.claims import deed_key
-from agent_runtime.runtime.gate import history_of
 from agent_runtime.runtime.ledger import (
     Ledger,
     Transaction,
@@ -20,6 +21,7 @@ from agent_runtime.runtime.ledger import (
     conversations_of,
     message_key,
 )
+from agent_runtime.runtime.looks import history_of
 from agent_runtime.stores.base import RECENT, Commit, Write
 
 PRUNED = "pruned"
@@ -29,42 +31,46 @@ async def erase(ledger: Ledger, user: str) -> bool:
     """False if a conversation has an action in doubt: the sweep erases it once that is settled."""
     done = True
     async for item in ledger.listed(conversations_of(user)):
-        done &= await erase_conversation(ledger, load(Conversation, item.key, item.body).id)
+        tx, _ = await ledger.change(load(Conversation, item.key, item.body).id, _begin_erasure)
+        done &= not tx.record.erasing
     return done
 
 
-async def erase_conversation(ledger: Ledger, conversation: str) -> bool:
-    attempt = 0
-    while True:
-        tx = await ledger.open(conversation, attempt)
-        record = tx.record
-        waits = any(case.troubled for case in record.cases)
-        for case in record.cases:
-            if case.state not in FINAL and not case.troubled and (case.plan or not waits):
-                cases.close(tx, case, Outcome.DECLINED)
-        tx.changed, record.erasing = record.erasing != waits, waits
-        if not waits:
-            await _scrub(tx)
-        if await tx.commit():
-            return not waits
-        attempt += 1
+async def _begin_erasure(tx: Transaction) -> None:
+    for case in tx.record.cases:
+        if case.plan and case.state not in FINAL and not case.troubled:
+            cases.end(tx, case, Outcome.DECLINED)
+    tx.record.erasing = tx.changed = True
+    await finish_erasure(tx)
 
 
-async def _scrub(tx: Transaction) -> None:
+async def finish_erasure(tx: Transaction) -> None:
     record = tx.record
+    if not (record.erasing and record.erasable):
+        return
+    for case in record.cases:
+        if case.state not in FINAL:
+            cases.close(tx, case, Outcome.DECLINED)
     case_ids, action_ids, _ = await _contents(tx)
     for id in case_ids:
         _blank(await tx.case(id))
+    await _blank_deeds(tx, action_ids)
+    tx.drafts = [(kind, id, state, detail, {}) for kind, id, state, detail, _ in tx.drafts]
+    tx.drafts.append(("erased", None, None, {}, {}))
+    tx.remove = "payloads"
+    record.done, record.outbox, record.summary, record.asking = [], [], "", None
+    record.window = record.erased = record.seq + len(tx.drafts)
+    record.erasing = record.anonymous = False
+
+
+async def _blank_deeds(tx: Transaction, action_ids: set[str]) -> None:
+    """They stay, without arguments, so that a rule that would have counted them escalates."""
     keys = [deed_key(id) for id in action_ids]
     for key, stored in zip(keys, await tx.ledger.store.read(keys) if keys else [], strict=True):
         if stored:
             deed = load(Deed, key, stored.body)
             deed.args = None
-            tx.write(key, deed, None, {history_of(record.owner): deed.at})
-    tx.drafts.append(("erased", None, None, {}, {}))
-    tx.remove = "payloads"
-    record.done, record.outbox, record.summary, record.asking = [], [], "", None
-    record.window = record.seq
+            tx.write(key, deed, None, {history_of(tx.record.owner): deed.at})
 
 
 def _blank(case: Case) -> None:
@@ -79,18 +85,18 @@ def _blank(case: Case) -> None:
 async def _contents(tx: Transaction) -> tuple[set[str], set[str], set[str]]:
     """The ids of a conversation's cases, claimed actions and messages, from its journal."""
     conversation = tx.record.id
-    found: tuple[set[str], set[str], set[str]] = set(), set(), set()
+    case_ids, action_ids, message_ids = set[str](), set[str](), set[str]()
     async for row in tx.ledger.rows(conversation):
         if row.seq > tx.record.seq:
             break  # Newer than the record, so this commit will conflict anyway.
         for entry in journal.unseal(conversation, row.envelope, None, row.hash):
             if entry.case:
-                found[0].add(entry.case)
+                case_ids.add(entry.case)
             if entry.kind == "action":
-                found[1].add(entry.detail["action"])
+                action_ids.add(entry.detail["action"])
             if id := entry.detail.get("message_id"):
-                found[2].add(id)
-    return found
+                message_ids.add(id)
+    return case_ids, action_ids, message_ids
 
 
 async def prune(ledger: Ledger, before: float) -> int:
@@ -100,7 +106,8 @@ async def prune(ledger: Ledger, before: float) -> int:
         if _idle(record, before):
             if not pruned:
                 await _mark_pruned(ledger, before)
-            pruned += await _prune_one(ledger, record.id, before)
+            with suppress(NotFound):  # Another worker has pruned it.
+                pruned += (await ledger.change(record.id, partial(_prune_one, before)))[1]
     return pruned
 
 
@@ -124,21 +131,19 @@ def _idle(record: Conversation, before: float) -> bool:
     return finished and not record.outbox and record.updated <= before
 
 
-async def _prune_one(ledger: Ledger, conversation: str, before: float) -> bool:
-    for attempt in count():
-        tx = await ledger.open_or_start(conversation, None, attempt)
-        record = tx.record
-        if not tx.version or not _idle(record, before):
-            break
-        case_ids, action_ids, message_ids = await _contents(tx)
-        messages = (message_key(conversation, id) for id in message_ids)
-        for key in (*map(case_key, case_ids), *map(deed_key, action_ids), *messages):
-            tx.write(key, None)
-        # A key of `invoke` stays used for ever.
-        used = dump(Conversation(conversation, None, invoked=record.invoked))
-        key = conversation_key(conversation)
-        tx.writes[key] = Write(key, tx.version, used if record.invoked else None)
-        tx.remove = "rows"
-        if await tx.commit():
-            return True
-    return False
+async def _prune_one(before: float, tx: Transaction) -> bool:
+    record = tx.record
+    if not _idle(record, before):
+        return False
+    case_ids, action_ids, message_ids = await _contents(tx)
+    for key in (*map(case_key, case_ids), *(message_key(record.id, id) for id in message_ids)):
+        tx.write(key, None)
+    await _blank_deeds(tx, action_ids)
+    # A stub stays: its version must never repeat, and a key of `invoke` is used for ever.
+    tx.write(
+        conversation_key(record.id),
+        Conversation(record.id, None, invoked=record.invoked),
+        tx.version,
+    )
+    tx.remove = "rows"
+    return True

@@ -71,10 +71,17 @@ async def stream(
 ) -> AsyncGenerator[Event | Turn, None]:
     """Run a turn beside its reader, and cancel it if the reader leaves."""
     events: asyncio.Queue[Event | None] = asyncio.Queue()
+    keeping_up = True
 
     async def emit(event: Event) -> None:
+        nonlocal keeping_up
         events.put_nowait(event)
-        await events.join()
+        try:
+            # In step with the reader, so that leaving stops the model, but never held up for long.
+            async with asyncio.timeout(1 if keeping_up else 0):
+                await events.join()
+        except TimeoutError:
+            keeping_up = False
 
     task = asyncio.create_task(take(emit))
     task.add_done_callback(lambda _: events.put_nowait(None))

@@ -4,8 +4,9 @@ Every step is an ordinary conditional commit, so any number of workers may sweep
 """
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from agent_runtime.core.errors import NotFound
@@ -16,27 +17,50 @@ from agent_runtime.gate.registry import Bound
 from agent_runtime.runtime import cases
 from agent_runtime.runtime.evidence import Report, action_of, settle
 from agent_runtime.runtime.executor import Executor
-from agent_runtime.runtime.gate import load_facts
 from agent_runtime.runtime.ledger import Transaction
-from agent_runtime.runtime.retention import erase_conversation
+from agent_runtime.runtime.looks import load_facts
+from agent_runtime.runtime.retention import finish_erasure
 from agent_runtime.runtime.tasks import log
 from agent_runtime.stores.base import DUE, Listed
 
-AT_ONCE = 32
+AT_ONCE = 128
 MOST_SENDS = 5
 
 
 @dataclass(slots=True)
 class Sweeper:
     executor: Executor
+    _working: dict[tuple[object, str], asyncio.Task[None]] = field(default_factory=dict)
 
-    async def sweep(self, stop: asyncio.Event | None = None) -> int:
+    async def sweep(self) -> int:
         """Returns how many conversations had something due. One that fails holds up no other."""
-        ledger = self.executor.ledger
-        seen: set[str] = set()
         errors: list[Exception] = []
-        slots = asyncio.Semaphore(AT_ONCE)
-        working: set[asyncio.Task[None]] = set()
+        due = await self._start(errors.append, None)
+        if mine := self._mine():
+            await asyncio.wait(mine)
+        if errors:
+            raise errors[0]
+        return due
+
+    async def sweep_until(self, stop: asyncio.Event) -> None:
+        """A pass does not wait for the one before it, so a slow hook holds up only its own case."""
+
+        def complain(error: Exception) -> None:
+            log.error("A sweep failed with %s. Call sweep() to see why.", type(error).__name__)
+
+        pause = self.executor.ledger.settings.sweep_every.total_seconds()
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), pause)
+                return
+            try:
+                await self._start(complain, stop)
+            except Exception as error:
+                complain(error)
+
+    async def _start(self, failed: Callable[[Exception], None], stop: asyncio.Event | None) -> int:
+        ledger, loop = self.executor.ledger, asyncio.get_running_loop()
+        seen: set[str] = set()
 
         async def attend(item: Listed) -> None:
             try:
@@ -44,38 +68,28 @@ class Sweeper:
             except NotFound:
                 pass  # Pruned meanwhile.
             except Exception as error:
-                errors.append(error)
+                failed(error)
             finally:
-                slots.release()
+                del self._working[loop, item.key]
 
         async for item in ledger.listed(DUE, until=ledger.now()):
+            while len(self._working) >= AT_ONCE and (mine := self._mine()):
+                await asyncio.wait(mine, return_when=asyncio.FIRST_COMPLETED)
             if stop and stop.is_set():
                 break
-            if item.key not in seen:
-                seen.add(item.key)
-                await slots.acquire()
-                working = {task for task in working if not task.done()}
-                working.add(self.executor.tasks.spawn(attend(item)))
-        if working:
-            await asyncio.wait(working)
-        if errors:
-            raise errors[0]
+            if item.key not in seen and (loop, item.key) not in self._working:
+                self._working[loop, item.key] = self.executor.tasks.spawn(attend(item))
+            seen.add(item.key)
         return len(seen)
 
-    async def sweep_until(self, stop: asyncio.Event) -> None:
-        pause = self.executor.ledger.settings.sweep_every.total_seconds()
-        while not stop.is_set():
-            with suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), pause)
-                return
-            try:
-                await self.sweep(stop)
-            except Exception as error:
-                log.error("A sweep failed with %s. Call sweep() to see why.", type(error).__name__)
+    def _mine(self) -> list[asyncio.Task[None]]:
+        loop, me = asyncio.get_running_loop(), asyncio.current_task()
+        tasks = [task for (owner, _), task in list(self._working.items()) if owner is loop]
+        return [task for task in tasks if task is not me and not task.done()]
 
     async def _conversation(self, record: Conversation) -> None:
         executor, now = self.executor, self.executor.ledger.now()
-        apply = partial(executor.apply, record.id, by_customer=False, wait=False)
+        apply = partial(executor.apply, record.id, unheard=True, wait=False)
         if any(notice.due <= now for notice in record.outbox):
             await executor.outbox.deliver(await executor.ledger.open(record.id))
         for case in record.cases:
@@ -85,7 +99,7 @@ class Sweeper:
                     if action.status is Status.UNKNOWN:
                         await self._reconcile(record.id, action.id)
         if record.erasing:
-            await erase_conversation(executor.ledger, record.id)
+            await executor.ledger.change(record.id, finish_erasure)
 
     async def _reconcile(self, conversation: str, action_id: str) -> None:
         executor = self.executor
@@ -115,7 +129,7 @@ class Sweeper:
                     now.looks, tx.changed = now.looks + 1, True
             return case
 
-        await executor.apply(conversation, decide, by_customer=False, wait=False)
+        await executor.apply(conversation, decide, unheard=True, wait=False)
 
     async def _inquire(
         self, tx: Transaction, case: Case, action: ActionRecord, bound: Bound, ctx: Context
@@ -130,12 +144,12 @@ class Sweeper:
             try:
                 async with asyncio.timeout(tool.timeout):
                     result = await tool.reconciler(ctx, bound.model.__dict__)
-                found = bool(result)  # An empty list of matches is "not found", not a result.
+                found = await Report.returned("reconcile", bound, ctx, result)
             except Exception as error:
                 report = Report.raised("reconcile", error)
             else:
-                if found:
-                    return await Report.returned("reconcile", bound, ctx, result)
+                if found.result:  # An empty list of matches is "not found", not a result.
+                    return found
                 report.finding = "The reconcile hook cannot tell yet."
         now = tx.now = tx.ledger.now()
         if report.status is Status.UNKNOWN and has_facts and not (report.pending or action.pending):

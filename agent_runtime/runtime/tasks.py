@@ -7,6 +7,8 @@ from typing import Any
 
 log = logging.getLogger("agent_runtime")
 
+GRACE = 5
+
 
 class Tasks:
     def __init__(self) -> None:
@@ -34,17 +36,18 @@ class Tasks:
             # Only the type: an exception's text can hold a customer's.
             log.error("Background work failed with %s. The sweep takes over.", type(error).__name__)
 
-    async def finish(self, grace: float) -> None:
-        """Wait for this loop's work, and give what is overdue `grace` seconds more."""
-        while running := self._mine(self._running):
-            await asyncio.wait(running, timeout=0.05)  # One of them may fall overdue meanwhile.
-        if late := self._mine(self._late):
-            await asyncio.wait(late, timeout=grace)
+    async def finish(self) -> None:
+        """Wait for running work, on any loop, and give what is overdue a moment more."""
+        while _others(self._running):
+            await asyncio.sleep(0.005)
+        loop = asyncio.get_running_loop()
+        if late := [task for task in _others(self._late) if task.get_loop() is loop]:
+            await asyncio.wait(late, timeout=GRACE)
             for task in late:
                 task.cancel()
-            await asyncio.wait(late, timeout=grace)
+            await asyncio.wait(late, timeout=GRACE)
 
-    @staticmethod
-    def _mine(tasks: set[asyncio.Task[Any]]) -> list[asyncio.Task[Any]]:
-        loop, me = asyncio.get_running_loop(), asyncio.current_task()
-        return [task for task in tuple(tasks) if task.get_loop() is loop and task is not me]
+
+def _others(tasks: set[asyncio.Task[Any]]) -> list[asyncio.Task[Any]]:
+    me = asyncio.current_task()
+    return [task for task in tuple(tasks) if task is not me and task.get_loop().is_running()]

@@ -5,13 +5,13 @@ Nothing here changes the case, so a refused proposal changes nothing.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from inspect import isawaitable
 from typing import Any
 
 from agent_runtime.core.proposals import Intent, Proposal, ProposedCall, Refused
 from agent_runtime.core.records import Case
 from agent_runtime.core.states import CHOICES, State
 from agent_runtime.core.turns import Record
+from agent_runtime.gate import hooks
 from agent_runtime.gate.policy import Decision
 from agent_runtime.gate.registry import Bound
 from agent_runtime.gate.tools import Risk
@@ -19,8 +19,8 @@ from agent_runtime.models.base import Response
 from agent_runtime.models.reading import drop_nulls, read_object, validate
 from agent_runtime.runtime import cases
 from agent_runtime.runtime.briefing import Briefing
-from agent_runtime.runtime.gate import Gate, Look
 from agent_runtime.runtime.ledger import Transaction
+from agent_runtime.runtime.looks import Gate, Look
 from agent_runtime.runtime.tasks import log
 
 Check = Callable[[Proposal, Record], Any]
@@ -28,9 +28,9 @@ Check = Callable[[Proposal, Record], Any]
 
 
 class Denied(Refused):
-    def __init__(self, tool: str, reason: str) -> None:
+    def __init__(self, tool: str, reason: str, action: bool) -> None:
         super().__init__(f"`{tool}` was denied: {reason} Do not try it again. Tell the customer.")
-        self.reason = reason
+        self.reason, self.action = reason, action
 
 
 @dataclass(slots=True)
@@ -91,7 +91,7 @@ class Vetting:
         for call in lookups:
             accepted.lookups.append(await self._look(call, "lookup"))
         for number, call in enumerate(actions, 1):
-            id = f"{cases.next_plan_id(case)}-{number}"
+            id = cases.next_action_id(case, number)
             accepted.actions.append(await self._look(call, "proposal", id, accepted.actions))
         return accepted
 
@@ -105,6 +105,12 @@ class Vetting:
         if target not in CHOICES[state]:
             choices = ", ".join(CHOICES[state])
             raise Refused(f"From {state} you cannot go to {target}. Choose from: {choices}.")
+        if proposal.intent is Intent.WITHDRAW and not (
+            self.tx.record.unstarted or lookups or actions
+        ):
+            if self.case.plan is None:
+                raise Refused("Nothing can be called off: it has started, ended or never was.")
+            target = target if target is State.EXECUTE else State.FAILED
         if target is State.FAILED or proposal.intent is Intent.HAND_OFF:
             if lookups or actions:
                 raise Refused("Make no calls when you give up or hand off.")
@@ -133,12 +139,11 @@ class Vetting:
         )
         for check in self.checks:
             try:
-                problem = check(proposal, view)
-                problem = await problem if isawaitable(problem) else problem
+                problem = await hooks.call(check, proposal, view, inline=True)
             except Exception as error:
                 log.warning("A check raised %s, so the proposal is refused.", type(error).__name__)
                 raise Refused("A check could not be made on that answer.") from None
-            if problem is not None:
+            if problem:
                 raise Refused(str(problem))
 
     async def _look(
@@ -146,7 +151,7 @@ class Vetting:
     ) -> Look:
         look = await self.gate.look(self.tx, self.case, call, stage, id, earlier)
         if look.ruling.decision is Decision.DENY:
-            raise Denied(call.tool.name, look.ruling.reason)
+            raise Denied(call.tool.name, look.ruling.reason, action=bool(id))
         if look.ruling.decision is Decision.ESCALATE and stage == "lookup":
             raise Refused(f"Only staff may run `{call.tool.name}` here. Offer to hand off.")
         return look

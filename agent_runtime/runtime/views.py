@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import Any, Literal
+from datetime import datetime
+from typing import Any
 
 from agent_runtime.core import journal
 from agent_runtime.core.errors import InvalidInput
 from agent_runtime.core.journal import Entry, Verification
-from agent_runtime.core.records import Case, Conversation, load
-from agent_runtime.core.states import Status
+from agent_runtime.core.records import Case, Conversation, Matter, load
 from agent_runtime.core.turns import Action, Author, Escalation, Plan, Said
-from agent_runtime.runtime.decisions import review_token
+from agent_runtime.core.values import expect, moment
 from agent_runtime.runtime.ledger import PAGE, Ledger, conversation_key, conversations_of
 from agent_runtime.stores.base import INBOX, RECENT, Listed
 
@@ -22,7 +21,7 @@ MOST = 100_000
 class InboxItem:
     """Something that waits for a person. For staff only."""
 
-    kind: Literal["approval", "unknown", "contradiction", "handoff"]
+    kind: Matter
     conversation: str
     user: str | None
     reference: str
@@ -58,7 +57,7 @@ def _cursor(item: Listed) -> str:
 def _position(cursor: str | None) -> tuple[float, str] | None:
     if cursor is None:
         return None
-    score, _, key = cursor.partition("~")
+    score, _, key = str(cursor).partition("~")
     try:
         if key.isprintable() and len(key) < 1000 and abs(float(score)) < 1e18:
             return float(score), key
@@ -68,12 +67,8 @@ def _position(cursor: str | None) -> tuple[float, str] | None:
 
 
 def _check_limit(limit: int | None) -> None:
-    if limit is not None and not 0 < limit <= MOST:
-        raise InvalidInput(f"`limit` must be from 1 to {MOST}.")
-
-
-def _time(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
+    if limit is not None and not (isinstance(limit, int) and 0 < limit <= MOST):
+        raise InvalidInput(f"`limit` must be a number from 1 to {MOST}.")
 
 
 async def inbox(ledger: Ledger, limit: int | None, after: str | None) -> list[InboxItem]:
@@ -93,21 +88,19 @@ async def inbox(ledger: Ledger, limit: int | None, after: str | None) -> list[In
 
 
 def _items(record: Conversation, case: Case, cursor: str) -> Iterator[InboxItem]:
-    def item(kind: Any, since: float, **more: Any) -> InboxItem:
-        plan = case.plan.public() if case.plan else None
-        return InboxItem(kind, record.id, record.user, case.id, _time(since), plan, cursor, **more)
-
-    if case.handed_off is not None:
-        yield item("handoff", case.handed_off)
-    if case.plan and (review := case.plan.review):
-        shown = {"escalations": review.escalations, "facts": review.facts}
-        yield item("approval", review.since, token=review_token(review), **shown)
-    for action in case.actions:
-        about = {"action": action.public(), "finding": action.finding}
-        if action.status is Status.UNKNOWN:
-            yield item("unknown", action.sent, **about)
-        elif action.contradicted is not None:
-            yield item("contradiction", action.contradicted, **about)
+    plan = case.plan
+    for kind, since, action in case.needs_person():
+        shown = plan.public() if plan else None
+        item = InboxItem(kind, record.id, record.user, case.id, moment(since), shown, cursor)
+        if action:
+            item.action, item.finding = action.public(), action.finding
+        elif kind == "approval" and plan and (review := plan.review):
+            item.escalations, item.facts, item.token = (
+                review.escalations,
+                review.facts,
+                review.token,
+            )
+        yield item
 
 
 async def conversations(
@@ -117,11 +110,12 @@ async def conversations(
     name = RECENT if user is None else conversations_of(user)
     page = await ledger.store.scan(name, limit=limit, after=_position(after), reverse=reverse)
     records = [(load(Conversation, item.key, item.body), _cursor(item)) for item in page]
-    return [Listing(r.id, r.user, _time(r.updated), r.latest, cursor) for r, cursor in records]
+    return [Listing(r.id, r.user, moment(r.updated), r.latest, cursor) for r, cursor in records]
 
 
 async def entries(ledger: Ledger, conversation: str, after: int, limit: int | None) -> list[Entry]:
     _check_limit(limit)
+    expect("`after`", after, int, "the number of an entry", InvalidInput)
     after = min(after, 2**53)  # Past any journal, and within every store's integers.
     if after < 0:
         after = max((await ledger.open(conversation)).record.seq + after, 0)
@@ -147,7 +141,8 @@ async def verify(ledger: Ledger, conversation: str, head: str | None) -> Verific
     key = conversation_key(conversation)
     [stored] = await ledger.store.read([key])
     # Both hashes must be in the chain. It may have grown past them.
-    wanted = {head, load(Conversation, key, stored.body).head if stored else None} - {None, ""}
+    own_head = load(Conversation, key, stored.body).head if stored else ""
+    wanted = {head, own_head} - {None, ""}
     result = Verification(conversation)
     async for row in ledger.rows(conversation):
         if result.ok:
@@ -156,7 +151,7 @@ async def verify(ledger: Ledger, conversation: str, head: str | None) -> Verific
     result.finish()
     if result.ok and wanted:
         result.problem = f"The journal was cut off or rewritten: it ends at entry {result.entries}."
-    elif result.ok and not stored:
+    elif result.ok and not own_head:
         if not result.entries:
             await ledger.open(conversation)  # Raises NotFound.
         result.problem = "The conversation's own record was removed."

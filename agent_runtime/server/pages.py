@@ -11,7 +11,7 @@ from typing import Annotated
 from fastapi import APIRouter, Form, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
-from agent_runtime.runtime.decisions import INVOKED
+from agent_runtime.core.records import INVOKED
 from agent_runtime.server.access import (
     COOKIES,
     Customer,

@@ -5,7 +5,7 @@ and any event loop, connects on first use, and raises `StoreUnavailable` when it
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 FORMAT = 1
 """The stored format. A store that was written under a newer one is refused."""
@@ -56,6 +56,7 @@ class Commit(NamedTuple):
     """What to take out of the journal before `rows` are appended."""
 
 
+@runtime_checkable
 class Store(Protocol):
     async def read(self, keys: Sequence[str]) -> list[Stored | None]:
         """The records under `keys`, in that order, as of one moment."""

@@ -10,11 +10,11 @@ from agent_runtime import Status
 from agent_runtime.core.consent import Reader
 from agent_runtime.core.records import Case
 from agent_runtime.gate.policy import Decision, Ruling
-from agent_runtime.runtime import cases, chat, claims, decisions, sweep
+from agent_runtime.runtime import answers, cases, chat, claims, decisions, sweep
 from agent_runtime.runtime.evidence import Report
 from agent_runtime.runtime.executor import Executor
-from agent_runtime.runtime.gate import Gate
 from agent_runtime.runtime.ledger import Transaction
+from agent_runtime.runtime.looks import Gate
 from agent_runtime.runtime.vetting import Vetting
 from agent_runtime.testing import replay, verify
 from agent_runtime.testing.verifying import Unproven
@@ -79,7 +79,7 @@ def errors_fail(source, error):
 GUARDS = {
     "the runtime's own reading of a yes": (stub(Reader, "agrees", lambda *_: True), "2"),
     "a yes answers the plan last shown": (
-        edit(chat._Arrival._yes, "self._answers == (plan.id, record.asked)", "True"),
+        edit(answers.Answering._yes, "self.showing == (plan.id, record.asked)", "True"),
         "2",
     ),
     "the owner of a conversation": (stub(cases, "check_owner", lambda *_: None), "2"),
@@ -91,7 +91,7 @@ GUARDS = {
     "the resource's version": (wrap(Transaction, "write", any_resource_version), "235"),
     "the history's version": (wrap(claims, "touch_history", lambda f, tx, _: f(tx, None)), "2"),
     "the lease": (wrap(Executor, "send", without_lease), "4"),
-    "the message id": (edit(chat._Arrival._attempt, "if tx.seen:", "if False:"), "24"),
+    "the message id": (edit(chat._Arrival.answer, "if tx.seen:", "if False:"), "24"),
     "no resend outside the window": (
         edit(sweep.Sweeper._inquire, "(tool.dedup_window or 0) / 2", "1e9"),
         "4",
@@ -101,7 +101,7 @@ GUARDS = {
     "doubt holds its resource": (edit(Gate._prepare, "look.resource.holders", "None"), "5"),
     "a refused proposal sets no slot": (wrap(Vetting, "accept", slots_at_once), "1"),
     "the model's text is marked": (
-        edit(chat._Arrival._apply, "Author.MODEL", "Author.RUNTIME"),
+        edit(answers.Answering._move, "Author.MODEL", "Author.RUNTIME"),
         "6",
     ),
     "the sweep finishes a plan": (stub(Case, "due", lambda _: []), "8"),

@@ -8,18 +8,19 @@ import asyncio
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from agent_runtime.core.records import ActionRecord, Case, Deed, Resource, load
 from agent_runtime.core.states import Status
-from agent_runtime.core.values import describe, fingerprint, jsonable
+from agent_runtime.core.values import describe, fingerprint, jsonable, moment
 from agent_runtime.gate.hooks import Context
 from agent_runtime.gate.policy import Call, Decision, PastAction, Policy, Ruling
 from agent_runtime.gate.registry import Bound, Registry
 from agent_runtime.gate.tools import Risk
 from agent_runtime.runtime import telemetry
 from agent_runtime.runtime.ledger import Transaction, case_of
+from agent_runtime.runtime.tasks import log
 
 JOURNALLED_HISTORY = 100
 
@@ -94,9 +95,9 @@ class Gate:
 
     def _grounds(self, look: Look, history: list[PastAction] | None) -> dict[str, Any]:
         """What the rules saw, so that a backtest can judge the call again."""
-        grounds = (
-            {"facts": look.facts} if look.bound.tool.loader else {"facts": None, "no_loader": True}
-        )
+        grounds: dict[str, Any] = {"facts": look.facts}
+        if look.bound.tool.loader is None:
+            grounds["no_loader"] = True
         if history is not None and (period := self._period(look)):
             grounds["history"] = history[-JOURNALLED_HISTORY:]
             grounds["history_length"] = len(history)
@@ -156,7 +157,7 @@ class Gate:
             name, since = history_of(tx.record.owner), tx.now - period.total_seconds()
             for item in await tx.ledger.snapshot(name, since):
                 deed = load(Deed, item.key, item.body)
-                at = datetime.fromtimestamp(deed.at, UTC)
+                at = moment(deed.at)
                 erased = deed.args is None
                 past[deed.id] = PastAction(
                     deed.id, deed.tool, deed.args or {}, deed.status, at, erased
@@ -164,7 +165,7 @@ class Gate:
         # A plan's own earlier actions count, however long ago they ran.
         ran = [action.public() for action in case.actions if action.status is Status.OK]
         for action in (*ran, *look.ctx.earlier):
-            now = datetime.fromtimestamp(tx.now, UTC)
+            now = moment(tx.now)
             past[action.id] = PastAction(action.id, action.tool, action.args, action.status, now)
         return list(past.values())
 
@@ -201,12 +202,20 @@ class Gate:
         grounds: dict[str, Any],
     ) -> None:
         policy = self.shadow if self.shadow and stage == "shadow" else self.policy
-        payload = {"user": tx.record.user, "args": args, "reason": ruling.reason, "now": tx.now}
+        payload: dict[str, Any] = {
+            "user": tx.record.user,
+            "args": args,
+            "reason": ruling.reason,
+            "now": tx.now,
+        }
         payload |= {"facts": None} | grounds
         if ruling.escalations:
             payload["escalations"] = ruling.escalations
         if ruling.error:
             payload["error"] = ruling.error
+            # Only its type: the text may be a customer's.
+            message = "%s could not be judged (%s, %s). `agent-runtime show %s` has the error."
+            log.warning(message, tool, ruling.rule, ruling.error.partition(":")[0], case.id)
         tx.log(
             "verdict",
             case,
@@ -228,7 +237,7 @@ async def load_facts(bound: Bound, ctx: Context) -> None:
 
 
 def _call(tx: Transaction, look: Look, policy: Policy) -> Call:
-    now = datetime.fromtimestamp(tx.now, UTC)
+    now = moment(tx.now)
     bound = look.bound
     return Call(bound.tool.name, bound.model, look.ctx.facts, policy.params, tx.record.user, now)
 
