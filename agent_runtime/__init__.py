@@ -24,10 +24,12 @@ if TYPE_CHECKING:
     from agent_runtime.gate.hooks import Context
     from agent_runtime.gate.policy import Call, Policy, Verdict, allow, deny, escalate
     from agent_runtime.gate.tools import NoEffect, Pending, Risk, Tool, tool
+    from agent_runtime.models.base import Model, Request
     from agent_runtime.models.extract import extract, extract_sync
     from agent_runtime.models.fallback import Fallback
     from agent_runtime.models.history import History
     from agent_runtime.models.registry import get_model
+    from agent_runtime.runtime.views import InboxItem
 
 __all__ = [
     "Agent",
@@ -40,7 +42,9 @@ __all__ = [
     "Fallback",
     "Forbidden",
     "History",
+    "InboxItem",
     "InvalidInput",
+    "Model",
     "ModelError",
     "NoEffect",
     "NotFound",
@@ -51,6 +55,7 @@ __all__ = [
     "Progress",
     "Proposal",
     "Record",
+    "Request",
     "Reset",
     "Risk",
     "Settings",
@@ -84,10 +89,12 @@ _HOMES = {
     "gate.hooks": "Context",
     "gate.policy": "Call Policy Verdict allow deny escalate",
     "gate.tools": "NoEffect Pending Risk Tool tool",
+    "models.base": "Model Request",
     "models.extract": "extract extract_sync",
     "models.fallback": "Fallback",
     "models.history": "History",
     "models.registry": "get_model",
+    "runtime.views": "InboxItem",
 }
 
 if not TYPE_CHECKING:

@@ -149,7 +149,8 @@ async def review(fleet, chats, folder, patience):
         chat = chats[item.conversation]
         if item.kind == "approval" and chat.cents % 4:
             chat.approved = True
-            await fleet.call("approve", item.plan.id, reviewer="staff", seen=item.token)
+            with suppress(Conflict):  # It has escalated anew, and the next pass will see that.
+                await fleet.call("approve", item.plan.id, reviewer="staff", seen=item.token)
         elif item.kind == "approval":
             await fleet.call("reject", item.plan.id, reviewer="staff")
         elif time.time() > item.since.timestamp() + patience:

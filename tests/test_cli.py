@@ -180,7 +180,7 @@ def test_approving_pays_once_and_a_late_reject_exits_1(desk, command):
     plan = desk.talk("c", "Refund A1002", "yes").plan.id
     assert re.search(rf"approval +{plan} +ana .* Refund \$800.00", command("inbox").out)
     assert command("approve", plan, "--reviewer", "ana").code == 2
-    assert command("approve", plan, "--seen", "stale").code == 1
+    assert command("approve", plan, "--seen", "stale").code == 2
     assert desk.paid() == []
     assert [command(verb, plan).code for verb in ("approve", "approve", "reject")] == [0, 0, 1]
     assert len(desk.paid()) == 1

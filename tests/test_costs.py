@@ -48,10 +48,11 @@ print(*sys.modules)
 def test_the_public_names_are_these():
     assert agent_runtime.__all__ == [
         *("Agent", "AgentError", "Call", "ConfigError", "Conflict", "Context", "Delta", "Fallback"),
-        *("Forbidden", "History", "InvalidInput", "ModelError", "NoEffect", "NotFound", "Outcome"),
-        *("OutputError", "Pending", "Policy", "Progress", "Proposal", "Record", "Reset", "Risk"),
-        *("Settings", "State", "Status", "StoreError", "Tool", "Turn", "Verdict", "Waiting"),
-        *("allow", "deny", "escalate", "extract", "extract_sync", "get_model", "load_toml", "tool"),
+        *("Forbidden", "History", "InboxItem", "InvalidInput", "Model", "ModelError", "NoEffect"),
+        *("NotFound", "Outcome", "OutputError", "Pending", "Policy", "Progress", "Proposal"),
+        *("Record", "Request", "Reset", "Risk", "Settings", "State", "Status", "StoreError"),
+        *("Tool", "Turn", "Verdict", "Waiting", "allow", "deny", "escalate", "extract"),
+        *("extract_sync", "get_model", "load_toml", "tool"),
     ]
     assert [getattr(agent_runtime, name).__name__ for name in agent_runtime.__all__] == (
         agent_runtime.__all__

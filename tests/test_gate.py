@@ -154,7 +154,7 @@ class Line(BaseModel):
 async def test_nested_arguments_are_as_strict_as_the_rest(line):
     def order(lines: list[Line]): ...
 
-    with pytest.raises(InvalidInput, match="Bad arguments"):
+    with pytest.raises(InvalidInput, match="Bad arguments for `act`: lines"):
         await act(agent_with(order), lines=[line])
 
 
@@ -245,12 +245,13 @@ CANNOT = "[a {} that cannot be stored as JSON]"
         ("nul \0 half \ud800", "nul \0 half \ufffd"),
         (SimpleNamespace(id=1), "namespace(id=1)"),
         (Unprintable(), CANNOT.format("Unprintable")),
+        ({"id": "re_1", "x": Unprintable()}, {"id": "re_1", "x": CANNOT.format("Unprintable")}),
         (nested(60), nested(60)),
         (nested(190), CANNOT.format("list")),
         (nested(5000), CANNOT.format("list")),
         (10**5000, CANNOT.format("int")),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 async def test_whatever_a_tool_returns_the_payment_is_recorded(stored_world, result, stored):
     async def answer(ctx):
@@ -282,6 +283,10 @@ async def test_a_key_runs_once_for_its_user_and_cannot_be_reused(world):
         await world.agent.invoke("refund", refund(1)["args"], user="ana", key="k")
     await world.agent.invoke("refund", refund(7, "B1")["args"], user="bo", key="k")
     assert world.amounts == [4000, 7]
+
+
+async def test_an_exception_that_is_returned_counts_as_raised():
+    assert (await act(agent_with(lambda: OSError("declined")))).waiting_for == "reconciliation"
 
 
 async def test_a_read_that_fails_is_failed_and_not_in_doubt():

@@ -5,6 +5,7 @@ import math
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from pydantic import TypeAdapter
 
 from agent_runtime import (
     Agent,
@@ -17,6 +18,7 @@ from agent_runtime import (
     Policy,
     Risk,
     Settings,
+    Turn,
     tool,
 )
 from agent_runtime.core.states import MOVES
@@ -62,6 +64,7 @@ async def test_a_refund_costs_three_model_calls_and_four_commits(make_world):
         "completed",
         "receipt",
     )
+    assert TypeAdapter(Turn).dump_python(done)["reply"] == done.reply
     assert world.paid == [("A1", 4000, done.plan.actions[0].id)]
     assert (len(world.model.requests), world.store.commits) == (3, 4)
     moves = [entry.detail["move"] for entry in await world.entries("move")]

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from agent_runtime.core.states import State
+from agent_runtime.core.values import Unfit
 
 
 class Refused(Exception):
@@ -51,7 +52,9 @@ class Proposal(BaseModel):
 def explain(error: Exception) -> str:
     """Where and why validation failed, without the values, which may be a customer's."""
     if not isinstance(error, ValidationError):
-        return "not valid: too large, too deep, NaN, or refused by a validator"
+        return (
+            str(error) if isinstance(error, Unfit) else f"validating raised {type(error).__name__}"
+        )
     problems = error.errors(include_url=False, include_input=False, include_context=False)
     return "; ".join(
         f"{'.'.join(map(str, problem['loc']))[:80] or 'value'}: {problem['msg']}"

@@ -6,6 +6,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
+from pydantic import computed_field
+
 from agent_runtime.core.states import Outcome, State, Status, Waiting
 from agent_runtime.core.usage import Usage
 
@@ -59,6 +61,7 @@ class Turn:
     outcome: Outcome | None
     usage: Usage = field(default_factory=Usage)
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
     def reply(self) -> str:
         return BETWEEN_MESSAGES.join(message.text for message in self.messages)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any, TypeVar
@@ -93,7 +94,7 @@ def _parse(data: bytes) -> Any:
     return from_json(data, allow_inf_nan=False)
 
 
-def jsonable(value: object) -> Any:
+def jsonable(value: object, depth: int = 0) -> Any:
     """The nearest JSON value. It never raises, since money may have moved by now."""
     if value is None:
         return None
@@ -106,6 +107,8 @@ def jsonable(value: object) -> Any:
             return cut(data.decode(), MAX_VALUE_BYTES // 4)
         return _parse(data)
     except Exception:
+        if type(value) is dict and depth < 2:  # One odd part must not lose the provider's id.
+            return {str(jsonable(k, 2)): jsonable(v, depth + 1) for k, v in value.items()}
         return f"[a {type(value).__name__} that cannot be stored as JSON]"
 
 
@@ -115,10 +118,28 @@ def cut(text: str, limit: int) -> str:
     return f"{text[:limit]} [cut: {len(text) - limit} more characters]"
 
 
-def strictly(model: type[M], values: object) -> M:
+class Unfit(ValueError):
+    """A value that JSON cannot carry. The message names it and does not quote it."""
+
+
+def strictly(model: type[M], values: Any) -> M:
     """Validate as JSON, with no coercion, extra keys or NaN at any depth. Raises `ValueError`."""
-    data = to_json(values, inf_nan_mode="constants")
-    if len(data) > MAX_ARGUMENT_BYTES:
-        raise ValueError(f"larger than {MAX_ARGUMENT_BYTES} bytes")
-    _parse(data)
+    if (data := _fit(values)) is None:
+        parts = values.items() if isinstance(values, Mapping) else ()
+        name = one_line(next((str(name) for name, part in parts if _fit(part) is None), "they"))
+        raise Unfit(
+            f"{name[:80]}: must be JSON of finite numbers and Unicode text, within "
+            f"{MAX_ARGUMENT_BYTES:,} bytes and {MAX_DEPTH} levels"
+        )
     return model.model_validate_json(data, strict=True, extra="forbid")
+
+
+def _fit(value: object) -> bytes | None:
+    try:
+        data = to_json(value, inf_nan_mode="constants")
+        if len(data) <= MAX_ARGUMENT_BYTES:
+            _parse(data)
+            return data
+    except ValueError:
+        pass
+    return None

@@ -81,6 +81,8 @@ async def _dispatch(function: Callable[[], Any], on_loop: bool) -> Any:
         # A forgotten `await` hands back work that has not been done yet.
         while hasattr(result, "__await__"):
             result = await result
+        if isinstance(result, Exception):  # `return` for `raise` must not read as success.
+            raise result
     except SystemExit as error:
         raise RuntimeError("It tried to exit the process.") from error
     except asyncio.CancelledError as error:

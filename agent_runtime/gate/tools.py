@@ -68,7 +68,7 @@ class Tool(Generic[P, R]):
         self.risk = Risk(risk)
         self.anonymous = anonymous
         self.timeout = self._seconds("timeout", timeout)
-        self.dedup_window = dedup_window and self._seconds("dedup_window", dedup_window)
+        self.dedup_window = self._seconds("dedup_window", dedup_window) if dedup_window else None
         self.arguments = arguments or _arguments(self.name, function)
         names = list(self.arguments.model_fields)
         self.run = Hook(function, names)
@@ -80,7 +80,8 @@ class Tool(Generic[P, R]):
                 'have to itself while it runs, such as "order:{order_id}".'
             )
         shown = [*names, "user", "facts"]
-        self.resource = resource and Template(resource, shown, f"resource of `{self.name}`")
+        where = f"resource of `{self.name}`"
+        self.resource = Template(resource, shown, where) if resource else None
         self._confirm = self._wording("confirm", confirm, shown)
         self._receipt = self._wording("receipt", receipt, [*shown, "result"])
 
@@ -128,7 +129,7 @@ class Tool(Generic[P, R]):
 
     def resource_key(self, ctx: Context, args: BaseModel) -> str:
         """A digest, since a resource's name is made of arguments and outlives their erasure."""
-        if not isinstance(self.resource, Template):
+        if self.resource is None:
             raise ConfigError(f"The tool `{self.name}` has no resource.")
         return "resource:" + digest(self.resource.render(_values(ctx, args)))
 

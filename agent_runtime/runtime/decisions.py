@@ -29,7 +29,7 @@ def _check_reviewer(tx: Transaction, reviewer: str) -> None:
 
 
 def _note(text: str) -> str:
-    return text and check_text("note", text, MAX_NOTE)
+    return check_text("note or reason", text, MAX_NOTE) if text and str(text).strip() else ""
 
 
 @dataclass(slots=True)

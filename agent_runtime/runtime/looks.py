@@ -109,7 +109,7 @@ class Gate:
         tool = look.bound.tool
         if tx.record.user is None and not tool.anonymous:
             return self.denial(tx, "identify_first")
-        named_by_facts = bool(tool.resource) and "facts" in tool.resource.names  # type: ignore[union-attr]
+        named_by_facts = tool.resource is not None and "facts" in tool.resource.names
         if named_by_facts and (failure := await self._load_facts(tx, look)):
             return failure
         look.key = _resource_key(look)

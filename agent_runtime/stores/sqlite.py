@@ -7,6 +7,7 @@ COMMIT of a group or on a slow disk, and a whole transaction when someone else h
 
 import asyncio
 import contextlib
+import logging
 import os
 import sqlite3
 import threading
@@ -27,6 +28,8 @@ from agent_runtime.stores.batches import Batches
 from agent_runtime.stores.formats import check_format
 from agent_runtime.stores.tables import Statements, formats, journal, parameter, places, records
 from agent_runtime.stores.worker import Worker
+
+log = logging.getLogger("agent_runtime")
 
 Result = TypeVar("Result")
 
@@ -178,6 +181,8 @@ class SQLiteStore:
         # opened, and no other store connects meanwhile. The log inherits the file's mode.
         with _creating, contextlib.suppress(FileExistsError):
             self.path.touch(0o600, exist_ok=False)
+            # Started from another folder, a service would have fresh limits and no approvals.
+            log.info("Created a new, empty store at %s.", self.path)
         with contextlib.ExitStack() as on_error:
             writer = on_error.enter_context(contextlib.closing(_connect(self.path)))
             _prepare(writer)

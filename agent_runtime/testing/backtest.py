@@ -92,10 +92,10 @@ class Backtest:
 
 async def backtest(agent: Agent, candidate: Policy | None = None, *, examples: int = 3) -> Backtest:
     """Which verdicts `candidate` would change, and where policies in shadow have disagreed."""
-    report = Backtest(candidate and Comparison(candidate.version, candidate.digest))
+    report = Backtest(Comparison(candidate.version, candidate.digest) if candidate else None)
     tally = _Tally(report, examples)
     with closing(Past(agent)) as past:
-        judge = candidate and _Judge(agent, candidate, past)
+        judge = _Judge(agent, candidate, past) if candidate else None
         until = await past.list_conversations()
         for conversation, _ in past.conversations():
             walk = _Walk(tally, judge)

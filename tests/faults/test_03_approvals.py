@@ -46,8 +46,9 @@ async def test_an_approval_does_not_cover_what_came_up_after_the_reviewer_looked
     turn = await shop.agree(60_000)
     [item] = await shop.agent.inbox()
     shop.policy.rule("refund")(lambda call: escalate("The account was flagged"))
-    for _ in range(2):  # A double click.
-        assert (await shop.approve(turn, seen=item.token)).waiting_for == "staff"
+    assert (await shop.approve(turn, seen=item.token)).waiting_for == "staff"
+    with pytest.raises(Conflict):  # A double click.
+        await shop.approve(turn, seen=item.token)
     [item] = await shop.agent.inbox()
     assert ([e.reason for e in item.escalations], shop.amounts) == (["The account was flagged"], [])
     await shop.approve(turn, seen=item.token)

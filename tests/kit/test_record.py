@@ -87,6 +87,6 @@ async def test_a_guest_is_identified_and_handed_off_again_on_untyped_facts(tmp_p
     model = ScriptedModel([{"calls": [call("sign_in", email="a")]}, {"calls": [call("transfer")]}])
     options = {"store": "memory://", "clock": lambda: datetime(2020, 1, 1, tzinfo=UTC)}
     agent = Agent(model, tools=[sign_in, transfer], policy=policy, deps={"a": "ana"}, **options)
-    assert (await agent.step("chat", "I am a")).outcome == "handed_off"
+    assert (await agent.step("chat", "I am a", user=None)).outcome == "handed_off"
     (tmp_path / "chat.yaml").write_text(await record(agent, "chat"))
     assert not replay(tmp_path, factory=without_services(lambda _: agent)).failed
