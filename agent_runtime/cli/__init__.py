@@ -1,5 +1,10 @@
-"""The `agent-runtime` command: its list of commands, and the one place where errors are shown."""
+"""The `agent-runtime` command: its list of commands, and the one place where errors are shown.
 
+The commands' modules import the runtime only as a command runs, so that `--help` is quick.
+"""
+
+import sys
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -44,13 +49,16 @@ for command in (
     staff.inbox,
     staff.approve,
     staff.reject,
+    staff.counter,
     staff.resolve,
     staff.reply,
     staff.release,
     staff.sweep,
+    record.conversations,
     record.show,
     record.erase,
     record.prune,
+    record.move,
     record.graph,
 ):
     app.command()(command)
@@ -59,6 +67,8 @@ app.add_typer(policy.app, name="policy")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # Customers write more than a terminal can show.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="agent-runtime")
     except AgentError as error:

@@ -1,19 +1,24 @@
 """What the commands share: their options, and output in which other people's text stays text."""
 
+from __future__ import annotations
+
 import asyncio
 import re
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
-from agent_runtime.agent import Agent
-from agent_runtime.core.errors import ConfigError
+from agent_runtime.core.errors import ConfigError, InvalidInput
 from agent_runtime.project import load_agent
+from agent_runtime.stores.base import Server
 from agent_runtime.stores.memory import MemoryStore
+
+if TYPE_CHECKING:
+    from agent_runtime.agent import Agent
 
 T = TypeVar("T")
 
@@ -53,7 +58,15 @@ def say(text: object = "", style: str = "", *, err: bool = False) -> None:
 
 def print_json(value: object) -> None:
     """One value on one line. Dataclasses, enums and times are taken as they are."""
-    print(inert(to_json(value, fallback=str).decode()))
+    narrow = sys.stdout.encoding.lower() != "utf-8"
+    print(inert(to_json(value, fallback=str, ensure_ascii=narrow).decode()))
+
+
+def read_json(what: str, text: str) -> Any:
+    try:
+        return from_json(text, allow_inf_nan=False)
+    except (ValueError, TypeError) as error:
+        raise InvalidInput(f"{what} must be JSON, in single quotes: {error}.") from None
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -83,6 +96,8 @@ def stored_agent(spec: str) -> Agent:
     agent = load_agent(spec)
     if isinstance(agent.store, MemoryStore):
         raise ConfigError("This agent's store is memory://, which no other process can read.")
+    if isinstance(agent.store, Server):
+        agent.store.must_exist = True
     path: Path | None = getattr(agent.store, "path", None)
     if path and not path.exists():
         raise ConfigError(
@@ -107,5 +122,5 @@ def run(agent: Agent, work: Callable[[], Awaitable[T]]) -> T:
 def describe_model(agent: Agent) -> str:
     """A sentence for the start of a chat or a server."""
     if agent.model is None or agent.model.name.startswith("test:"):
-        return "No language model is running: a few fixed rules stand in for one."
+        return "No language model is running: a Python function stands in for one."
     return f"The model is {agent.model.name}."

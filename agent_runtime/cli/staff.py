@@ -1,12 +1,14 @@
 """Commands for the people who review: the inbox, their decisions, and the sweep."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable
+from functools import partial
 from getpass import getuser
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agent_runtime.agent import Agent
 from agent_runtime.cli.common import (
     DEFAULT_APP,
     AppOption,
@@ -14,21 +16,33 @@ from agent_runtime.cli.common import (
     indented,
     print_json,
     print_table,
+    read_json,
     run,
     say,
     stored_agent,
 )
 from agent_runtime.core.errors import InvalidInput
-from agent_runtime.core.states import Outcome, Waiting
-from agent_runtime.core.turns import Turn
-from agent_runtime.runtime.views import InboxItem
+from agent_runtime.core.states import Outcome
+
+if TYPE_CHECKING:
+    from agent_runtime.agent import Agent
+    from agent_runtime.core.turns import Turn
+    from agent_runtime.runtime.views import InboxItem
+
+
+def _login() -> str:
+    try:
+        return getuser()
+    except (KeyError, OSError):  # As in a container that runs under a bare number.
+        raise InvalidInput("Say who decides, with --reviewer NAME.") from None
+
 
 PlanId = Annotated[str, typer.Argument(metavar="PLAN", help="Its id in the inbox.")]
 Conversation = Annotated[str, typer.Argument(metavar="CONVERSATION")]
 Reviewer = Annotated[
     str,
     typer.Option(
-        default_factory=getuser,
+        default_factory=_login,
         envvar="AGENT_REVIEWER",
         show_default="your login name",
         help="Who decides, for the record.",
@@ -58,7 +72,7 @@ def print_inbox(items: list[InboxItem]) -> None:
         say("Nothing waits for a person.")
         return
     rows = [
-        (item.kind, item_id(item), item.user, f"{item.since:%m-%d %H:%M}", _about(item))
+        (item.kind, item_id(item), item.user, f"{item.since:%Y-%m-%d %H:%M}", _about(item))
         for item in items
     ]
     print_table(["Kind", "Id", "Customer", "Since (UTC)", "About"], rows)
@@ -81,32 +95,15 @@ def _about(item: InboxItem) -> str:
 def approve(
     plan: PlanId,
     reviewer: Reviewer,
-    seen: Annotated[
-        str | None, typer.Option(help="The item's token: do nothing if it has changed since.")
-    ] = None,
+    seen: Annotated[str, typer.Option(help="The token of the inbox item that you read.")],
     app: AppOption = DEFAULT_APP,
     json: JsonOption = False,
 ) -> None:
     """Approve a plan, and run it. Exits 1 if it has not completed."""
-
-    async def decide(agent: Agent) -> Turn:
-        if seen is None:
-            await _refuse_unseen(agent, plan)
-        return await agent.approve(plan, reviewer=reviewer, seen=seen)
-
-    _decide(app, json, decide, lambda turn: turn.outcome is Outcome.COMPLETED)
-
-
-async def _refuse_unseen(agent: Agent, plan: str) -> None:
-    """Running the same command twice must not approve an escalation that arose in between."""
-    turn = await agent.status(plan)
-    if turn.waiting_for is Waiting.STAFF:
-        for entry in await agent.journal(turn.conversation):
-            if entry.kind == "review" and entry.detail.get("plan") == plan:
-                raise InvalidInput(
-                    "This plan was approved and has escalated again. "
-                    "Read it in `agent-runtime inbox`, and pass its token as --seen."
-                )
+    turn = _decide(
+        app, json, reviewer, plan, lambda agent: agent.approve(plan, reviewer=reviewer, seen=seen)
+    )
+    raise typer.Exit(0 if turn.outcome is Outcome.COMPLETED else 1)
 
 
 def reject(
@@ -116,12 +113,33 @@ def reject(
     app: AppOption = DEFAULT_APP,
     json: JsonOption = False,
 ) -> None:
-    """Reject a plan. Exits 1 if it had already gone another way."""
+    """Reject a plan."""
     _decide(
         app,
         json,
+        reviewer,
+        plan,
         lambda agent: agent.reject(plan, reviewer=reviewer, reason=reason),
-        lambda turn: turn.outcome is Outcome.REJECTED,
+    )
+
+
+def counter(
+    plan: PlanId,
+    args: Annotated[str, typer.Argument(metavar="ARGS", help="Those to change, as JSON.")],
+    reviewer: Reviewer,
+    action: Annotated[str | None, typer.Option(help="Which one, if the plan has several.")] = None,
+    note: Annotated[str, typer.Option(help="For staff only.")] = "",
+    app: AppOption = DEFAULT_APP,
+    json: JsonOption = False,
+) -> None:
+    """Offer the plan with other arguments. The customer has to agree to it."""
+    changes = read_json("The arguments", args)
+    _decide(
+        app,
+        json,
+        reviewer,
+        plan,
+        lambda agent: agent.counter(plan, changes, reviewer=reviewer, action_id=action, note=note),
     )
 
 
@@ -142,6 +160,8 @@ def resolve(
     _decide(
         app,
         json,
+        reviewer,
+        action,
         lambda agent: agent.resolve(action, applied=applied, reviewer=reviewer, note=note),
     )
 
@@ -154,7 +174,8 @@ def reply(
     json: JsonOption = False,
 ) -> None:
     """Write to a customer who was handed off."""
-    _decide(app, json, lambda agent: agent.reply(conversation, text, reviewer=reviewer))
+    agent = stored_agent(app)
+    _print(run(agent, lambda: agent.reply(conversation, text, reviewer=reviewer)), json)
 
 
 def release(
@@ -164,7 +185,13 @@ def release(
     json: JsonOption = False,
 ) -> None:
     """Give a conversation that was handed off back to the model."""
-    _decide(app, json, lambda agent: agent.release(conversation, reviewer=reviewer))
+    agent = stored_agent(app)
+    work = partial(agent.release, conversation, reviewer=reviewer)
+    turn, recorded = run(agent, lambda: _watch(agent, conversation, reviewer, work))
+    if not recorded:
+        say("Nothing was done: the conversation is not handed off.", "yellow", err=True)
+        raise typer.Exit(1)
+    _print(turn, json)
 
 
 def sweep(app: AppOption = DEFAULT_APP, json: JsonOption = False) -> None:
@@ -178,20 +205,42 @@ def sweep(app: AppOption = DEFAULT_APP, json: JsonOption = False) -> None:
 
 
 def _decide(
-    app: str,
-    json: bool,
-    decide: Callable[[Agent], Awaitable[Turn]],
-    as_asked: Callable[[Turn], bool] = lambda turn: True,
-) -> None:
+    app: str, json: bool, reviewer: str, id: str, decide: Callable[[Agent], Awaitable[Turn]]
+) -> Turn:
+    """Decide on the plan or action `id`. Exits 1 if that came too late."""
+    from agent_runtime.runtime.ledger import case_of
+
     agent = stored_agent(app)
-    turn = run(agent, lambda: decide(agent))
+
+    async def work() -> tuple[Turn, bool]:
+        conversation = (await agent.status(case_of(id))).conversation
+        return await _watch(agent, conversation, reviewer, lambda: decide(agent))
+
+    turn, recorded = run(agent, work)
+    _print(turn, json)
+    if not recorded:
+        say("Nothing was done: this had already been settled.", "yellow", err=True)
+        raise typer.Exit(1)
+    return turn
+
+
+async def _watch(
+    agent: Agent, conversation: str, reviewer: str, decide: Callable[[], Awaitable[Turn]]
+) -> tuple[Turn, bool]:
+    """A late decision returns the present turn too, so only the journal shows if it counted."""
+    last = await agent.journal(conversation, after=-1)
+    turn = await decide()
+    since = await agent.journal(conversation, after=last[-1].seq if last else 0)
+    return turn, any(e.kind == "review" and e.detail["by"] == reviewer for e in since)
+
+
+def _print(turn: Turn, json: bool) -> None:
     if json:
         print_json(turn)
     else:
         say(standing(turn), "bold")
         if turn.reply:
             say(indented("Last told to the customer: ", turn.reply))
-    raise typer.Exit(0 if as_asked(turn) else 1)
 
 
 def standing(turn: Turn) -> str:
