@@ -1,12 +1,19 @@
 """Finding a user's project: the one loader behind `--app` and `--factory`."""
 
+from __future__ import annotations
+
 import sys
+import sysconfig
 from importlib import import_module, invalidate_caches
 from inspect import signature
 from pathlib import Path
+from traceback import extract_tb
+from typing import TYPE_CHECKING
 
-from agent_runtime.agent import Agent
-from agent_runtime.core.errors import ConfigError
+from agent_runtime.core.errors import AgentError, ConfigError
+
+if TYPE_CHECKING:
+    from agent_runtime.agent import Agent
 
 
 def load(spec: str, folder: Path | None = None) -> object:
@@ -33,6 +40,10 @@ def load(spec: str, folder: Path | None = None) -> object:
         raise ConfigError(f"{place} imports {error.name}, which is missing. Install it.") from error
     except SyntaxError as error:
         raise ConfigError(f"{error.filename}, line {error.lineno}: {error.msg}.") from error
+    except AgentError:
+        raise
+    except Exception as error:
+        raise _broken(error) from error
     if not hasattr(module, name):
         raise ConfigError(f"{module.__file__} does not define `{name}`. Add it, or name another.")
     return getattr(module, name)
@@ -40,8 +51,15 @@ def load(spec: str, folder: Path | None = None) -> object:
 
 def load_agent(spec: str, folder: Path | None = None) -> Agent:
     """The agent that `spec` names, or that the function it names returns."""
+    from agent_runtime.agent import Agent
+
     found = load(spec, folder)
-    agent = found() if callable(found) and _needs_no_arguments(found) else found
+    try:
+        agent = found() if callable(found) and _needs_no_arguments(found) else found
+    except AgentError:
+        raise
+    except Exception as error:
+        raise _broken(error) from error
     if not isinstance(agent, Agent):
         raise ConfigError(f"{spec} must be an Agent, or a function of no arguments that gives one.")
     return agent
@@ -66,6 +84,15 @@ def _missing(module_name: str, root: Path) -> ConfigError:
         f"There is no {module_name.replace('.', '/')}.py in {root}. Run this in your project's "
         "folder, or start a project with `agent-runtime init DIR`."
     )
+
+
+def _broken(error: Exception) -> ConfigError:
+    """Names the last line of the project's own code that ran, and none of a library's."""
+    libraries = (str(Path(__file__).parent), sysconfig.get_path("stdlib"), "<")
+    frames = extract_tb(error.__traceback__)
+    own = [f for f in frames if not (f.filename.startswith(libraries) or "-packages" in f.filename)]
+    last = (own or frames)[-1]
+    return ConfigError(f"{last.filename}, line {last.lineno}: {type(error).__name__}: {error}")
 
 
 def _holds(root: Path, name: str) -> bool:

@@ -66,6 +66,10 @@ def desk(tmp_path, monkeypatch):
     agent.close_sync()
 
 
+def token_of(desk, plan):
+    return next(item.token for item in desk.agent.inbox_sync() if item.plan.id == plan)
+
+
 def lines_of(result):
     return [json.loads(line) for line in result.out.splitlines()]
 
@@ -176,13 +180,19 @@ def test_a_mistake_is_named_and_leaves_nothing(tmp_path, monkeypatch, command, a
     assert not list(tmp_path.iterdir())
 
 
-def test_approving_pays_once_and_a_late_reject_exits_1(desk, command):
+def test_approving_pays_once_and_a_late_decision_says_that_it_did_nothing(desk, command):
     plan = desk.talk("c", "Refund A1002", "yes").plan.id
     assert re.search(rf"approval +{plan} +ana .* Refund \$800.00", command("inbox").out)
-    assert command("approve", plan, "--reviewer", "ana").code == 2
-    assert command("approve", plan, "--seen", "stale").code == 2
+    seen = ("--seen", token_of(desk, plan))
+    assert command("approve", plan, *seen, "--reviewer", "ana").code == 2
+    assert command("approve", plan).code == 2
+    assert "has changed" in command("approve", plan, "--seen", "stale").err
+    assert "is a reference" in command("approve", plan.partition("-")[0], *seen).err
     assert desk.paid() == []
-    assert [command(verb, plan).code for verb in ("approve", "approve", "reject")] == [0, 0, 1]
+    assert command("approve", plan, *seen).code == 0
+    for late in (("approve", plan, *seen), ("reject", plan), ("counter", plan, '{"cents": 1}')):
+        result = command(*late)
+        assert (result.code, result.err.startswith("Nothing was done")) == (1, True)
     assert len(desk.paid()) == 1
     assert command("inbox").out == "Nothing waits for a person.\n"
 
@@ -190,14 +200,15 @@ def test_approving_pays_once_and_a_late_reject_exits_1(desk, command):
 def test_a_rejected_plan_cannot_be_approved(desk, command):
     plan = desk.talk("c", "Refund A1002", "yes").plan.id
     assert lines_of(command("reject", plan, "--reason", "Used", "--json"))[0]["state"] == "failed"
-    assert (command("approve", plan).code, desk.paid()) == (1, [])
+    assert (command("approve", plan, "--seen", "any").code, desk.paid()) == (1, [])
     assert "reject by staff: Used" in command("show", plan).out
 
 
 def test_approving_twice_does_not_cover_an_escalation_that_arose_in_between(desk, command):
     desk.talk("first", "Refund $400 of A1002", "yes")
     one, two = (desk.talk(c, "Refund $200 of A1003", "yes").plan.id for c in "ab")
-    assert [command("approve", plan).code for plan in (one, two, two)] == [0, 1, 2]
+    read = [(plan, "--seen", token_of(desk, plan)) for plan in (one, two, two)]
+    assert [command("approve", *each).code for each in read] == [0, 1, 2]
     assert len(desk.paid()) == 2
     [[item]] = lines_of(command("inbox", "--json"))
     assert command("approve", two, "--seen", item["token"]).code == 0
@@ -222,6 +233,8 @@ def test_staff_answer_a_hand_off_and_release_it(desk, command):
     assert re.search(r"handoff +c ", first.out)
     assert re.search(r"handoff +d ", command("inbox", "--after", first.err.split("'")[1]).out)
     assert command("reply", "c", "Hello").code == command("release", "c").code == 0
+    again = command("release", "c")
+    assert (again.code, again.out, "not handed off" in again.err) == (1, "", True)
     assert "staff: Hello" in command("show", "c").out
     assert desk.talk("c", "Refund A1001").state == "confirm"
 
@@ -270,6 +283,8 @@ def test_kept_heads_show_that_a_store_was_rolled_back(desk, command, tmp_path):
         )
         desk.talk("c", "Hello again")
         assert command("audit", "verify", "--heads", heads).code == 0
+        heads.write_text(heads.read_text("utf-8-sig"), "utf-16")
+        assert command("audit", "verify", "--heads", heads).code == 0
         earlier.backup(live)
         earlier.close()
     assert command("audit", "verify").code == 0
@@ -289,6 +304,52 @@ def test_prune_deletes_only_what_is_old(desk, command):
     assert [each.conversation for each in desk.agent.conversations_sync()] == ["new"]
 
 
+def test_a_counter_offer_is_paid_once_the_customer_agrees(desk, command):
+    plan = desk.talk("c", "Refund A1002", "yes").plan.id
+    assert command("counter", plan, "{cents: 1}").code == 2
+    assert command("counter", plan, '{"cents": 30000}').code == 0
+    assert desk.paid() == []
+    desk.talk("c", "yes")
+    assert [refund.cents for refund in desk.paid()] == [300_00]
+
+
+def test_a_customers_conversations_are_listed(desk, command):
+    desk.talk("hers", "Hello")
+    desk.talk("his", "Hello", user="bo")
+    assert re.search(r"his +bo .*\n *hers +ana ", command("conversations").out)
+    [[only]] = lines_of(command("conversations", "--user", "ana", "--json"))
+    assert only["conversation"] == "hers"
+
+
+def test_moving_asks_first_and_takes_the_inbox_along(desk, command, postgres):
+    plan, url = desk.talk("c", "Refund A1002", "yes").plan.id, postgres.fresh_url()
+    assert "--yes" in command("move", url).err
+    assert command("move", url, "--yes").code == 0
+    assert "moved to PostgreSQL" in command("reject", plan).err
+    moved = desk.agent.replace(store=url)
+    assert [item.plan.id for item in moved.inbox_sync()] == [plan]
+    moved.close_sync()
+
+
+def test_a_store_that_no_agent_has_used_is_refused(tmp_path, command, monkeypatch, durable_url):
+    monkeypatch.setattr(common, "load_agent", lambda spec: app.build(tmp_path, store=durable_url))
+    for args in (["inbox"], ["audit", "verify"]):
+        result = command(*args)
+        assert (result.code, "settings that the agent runs with" in result.err) == (2, True)
+    agent = app.build(tmp_path, store=durable_url)
+    agent.inbox_sync()
+    agent.close_sync()
+    assert command("inbox").code == 0
+
+
+@pytest.mark.parametrize("last", ["agent()", ""], ids=["on import", "in the factory"])
+def test_an_error_in_the_project_is_one_line_that_says_where(tmp_path, last):
+    (tmp_path / "app.py").write_text(f"import os\ndef agent():\n  os.environ['UNSET']\n{last}")
+    done = spawn("inbox", cwd=tmp_path)
+    assert done.returncode == 2
+    assert done.stderr == f"Error: {tmp_path / 'app.py'}, line 3: KeyError: 'UNSET'\n"
+
+
 def test_graph_and_version(command):
     assert command("graph").out == diagram() + "\n"
     assert re.fullmatch(r"agent-runtime \d+\.\d+\.\d+\n", command("--version").out)
@@ -298,3 +359,4 @@ def test_starting_imports_nothing_heavy():
     code = "import sys, agent_runtime.cli; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert not loaded & {"openai", "anthropic", "sqlalchemy", "hypothesis", "fastapi", "rich.table"}
+    assert not loaded & {"pydantic", "agent_runtime.agent"}

@@ -1,22 +1,26 @@
 """A conversation in the terminal, with each verdict and move shown beside it."""
 
+from __future__ import annotations
+
 import asyncio
 import sys
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from threading import Semaphore, Thread
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 from uuid import uuid4
 
 import typer
 
-from agent_runtime.agent import Agent
 from agent_runtime.cli.common import DEFAULT_APP, AppOption, describe_model, indented, say
 from agent_runtime.cli.staff import standing
 from agent_runtime.cli.timeline import describe
 from agent_runtime.core.errors import InvalidInput
-from agent_runtime.core.journal import Entry
 from agent_runtime.project import load_agent
+
+if TYPE_CHECKING:
+    from agent_runtime.agent import Agent
+    from agent_runtime.core.journal import Entry
 
 POLL = 0.25
 PROMPT = "you> "

@@ -1,5 +1,7 @@
 """`policy check` and `policy backtest`: asking a policy what it would say. No action runs."""
 
+from __future__ import annotations
+
 import asyncio
 from contextlib import closing
 from copy import copy
@@ -7,35 +9,32 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from pydantic import TypeAdapter
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
-from agent_runtime.agent import Agent
 from agent_runtime.cli.common import (
     DEFAULT_APP,
     AppOption,
     JsonOption,
     print_json,
     print_table,
+    read_json,
     run,
     say,
     stored_agent,
 )
 from agent_runtime.core.errors import ConfigError, InvalidInput
-from agent_runtime.core.proposals import Refused, explain
-from agent_runtime.core.values import check_id, describe, jsonable, one_line
-from agent_runtime.gate.hooks import Context
-from agent_runtime.gate.policy import Call, Decision, PastAction, Policy, Ruling
-from agent_runtime.gate.registry import Bound, Registry
-from agent_runtime.gate.tools import Risk
 from agent_runtime.project import load, load_agent
 
 if TYPE_CHECKING:
+    from agent_runtime.agent import Agent
+    from agent_runtime.gate.hooks import Context
+    from agent_runtime.gate.policy import Call, PastAction, Policy, Ruling
+    from agent_runtime.gate.registry import Bound
     from agent_runtime.testing.backtest import Comparison, Example
 
 app = typer.Typer(no_args_is_help=True, help="Try a policy on one call, or on the journal.")
 
-_STYLES = {Decision.ALLOW: "green", Decision.ESCALATE: "yellow", Decision.DENY: "red"}
+_STYLES = {"allow": "green", "escalate": "yellow", "deny": "red"}
 
 
 @app.command()
@@ -54,13 +53,19 @@ def check(
     json: JsonOption = False,
 ) -> None:
     """Explain each rule's verdict on one call."""
+    from agent_runtime.core.proposals import Refused
+    from agent_runtime.core.values import check_id
+    from agent_runtime.gate.hooks import Context
+    from agent_runtime.gate.policy import Call
+    from agent_runtime.gate.registry import Registry
+
     agent = load_agent(app)
     chosen = _policy(policy) if policy else agent.policy
     registry = Registry(agent.tools.values(), chosen)
     if tool is None:
         return _list_rules(agent, chosen, json)
     try:
-        bound = registry.bind(tool, _json("The arguments", args))
+        bound = registry.bind(tool, read_json("The arguments", args))
     except Refused as refusal:
         raise InvalidInput(str(refusal)) from None
     if user is None and not bound.tool.anonymous:
@@ -115,20 +120,17 @@ def backtest(
 
 
 def _policy(spec: str) -> Policy:
+    from agent_runtime.gate.policy import Policy
+
     found = load(spec)
     if not isinstance(found, Policy):
         raise ConfigError(f"{spec} is not a Policy. Name one, as in policies.candidate:policy.")
     return found
 
 
-def _json(what: str, text: str) -> Any:
-    try:
-        return from_json(text, allow_inf_nan=False)
-    except (ValueError, TypeError) as error:
-        raise InvalidInput(f"{what} must be JSON, in single quotes: {error}.") from None
-
-
 async def _facts(bound: Bound, ctx: Context, given: str | None) -> Any:
+    from agent_runtime.core.proposals import explain
+    from agent_runtime.core.values import describe
     from agent_runtime.testing.backtest import revive_facts
     from agent_runtime.testing.past import Unjudgeable
 
@@ -145,7 +147,7 @@ async def _facts(bound: Bound, ctx: Context, given: str | None) -> Any:
                 f"The facts loader raised {describe(error)}, so the gate would deny this call. "
                 "To try the rules without it, give --facts."
             ) from None
-    data = _json("--facts", given)
+    data = read_json("--facts", given)
     try:
         return revive_facts(tool, data, extra="forbid")
     except Unjudgeable as error:
@@ -155,9 +157,13 @@ async def _facts(bound: Bound, ctx: Context, given: str | None) -> Any:
 
 
 def _given_history(text: str, now: datetime) -> list[PastAction]:
+    from pydantic import TypeAdapter
+
+    from agent_runtime.gate.policy import PastAction
+
     defaults = {"id": "given", "status": "ok", "at": now}
     try:
-        items = [{**defaults, **item} for item in _json("--history", text)]
+        items = [{**defaults, **item} for item in read_json("--history", text)]
         past = TypeAdapter(list[PastAction]).validate_python(items, extra="forbid")
     except (ValueError, TypeError):
         past = None
@@ -186,6 +192,10 @@ async def _stored_history(
 
 
 def _explain(policy: Policy, call: Call, bound: Bound, past: list[PastAction]) -> dict[str, Any]:
+    from agent_runtime.core.values import jsonable
+    from agent_runtime.gate.policy import Decision
+    from agent_runtime.gate.tools import Risk
+
     rules, reached = [], True
     for rule in policy.rules.get(call.tool, ()):
         alone = copy(policy)
@@ -237,7 +247,7 @@ def _list_rules(agent: Agent, policy: Policy, json: bool) -> None:
     return print_table(["Tool", "Risk", "Rules"], rows)
 
 
-def _print_comparison(role: str, found: "Comparison") -> None:
+def _print_comparison(role: str, found: Comparison) -> None:
     differs = f"differs on {found.changed:,} of {found.compared:,} calls"
     say(f"\n{role} {found.policy} ({found.digest}) {differs}.", "bold")
     if found.errors:
@@ -248,7 +258,9 @@ def _print_comparison(role: str, found: "Comparison") -> None:
         _print_examples(change.examples)
 
 
-def _print_examples(examples: "list[Example]") -> None:
+def _print_examples(examples: list[Example]) -> None:
+    from agent_runtime.core.values import one_line
+
     for each in examples:
         call = "" if each.args is None else f"{each.user} {to_json(each.args).decode()}"
         where = f"{each.at:%Y-%m-%d %H:%M} {each.conversation} #{each.seq}"

@@ -94,7 +94,7 @@ def verify(
         Path, typer.Argument(help="Where calls are learnt from, and a failure is written.")
     ] = Path("scenarios"),
     factory: FactoryOption = None,
-    runs: Annotated[int, typer.Option(min=1, help="How many fresh worlds to try.")] = 300,
+    runs: Annotated[int, typer.Option(min=1, help="About how many fresh worlds to try.")] = 300,
     seed: Annotated[int | None, typer.Option(help="Repeat an earlier search.")] = None,
 ) -> None:
     """Search for a way to break a promise or an invariant. Exits 1 if there is one."""

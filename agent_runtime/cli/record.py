@@ -1,29 +1,35 @@
 """Commands on the record: reading it, proving it whole, and forgetting."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
+from io import TextIOWrapper
+from json import detect_encoding
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from pydantic import BaseModel, Field, ValidationError
 
-from agent_runtime.agent import Agent
 from agent_runtime.cli.common import (
     DEFAULT_APP,
     AppOption,
     JsonOption,
     indented,
     print_json,
+    print_table,
     run,
     say,
     stored_agent,
 )
 from agent_runtime.cli.timeline import describe
 from agent_runtime.core.errors import InvalidInput, NotFound
-from agent_runtime.core.journal import Entry, Verification
 from agent_runtime.core.states import diagram
+
+if TYPE_CHECKING:
+    from agent_runtime.agent import Agent
+    from agent_runtime.core.journal import Entry, Verification
 
 PAGE = 500
 LONGEST_LINE = 4096
@@ -36,11 +42,22 @@ OneOrAll = Annotated[
 YesOption = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 
 
-class Head(BaseModel, defer_build=True):
-    """A line that `audit verify --json` printed."""
-
-    conversation: str
-    head: str = Field(pattern="^([0-9a-f]{64})?$")
+def conversations(
+    user: Annotated[str | None, typer.Option(help="Only this customer's.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=100_000, help="How many to show.")] = 100,
+    app: AppOption = DEFAULT_APP,
+    json: JsonOption = False,
+) -> None:
+    """List conversations, latest first, or one customer's, by id."""
+    agent = stored_agent(app)
+    listed = run(agent, lambda: agent.conversations(user=user, limit=limit))
+    if json:
+        print_json(listed)
+    else:
+        rows = [(each.conversation, each.user, f"{each.updated:%Y-%m-%d %H:%M}") for each in listed]
+        print_table(["Conversation", "Customer", "Updated (UTC)"], rows)
+    if len(listed) == limit:
+        say("There may be more. Raise --limit.", err=True)
 
 
 def show(
@@ -57,7 +74,10 @@ def show(
             try:
                 conversation = (await agent.status(id)).conversation
             except NotFound:
-                raise NotFound(f"No conversation, reference or plan has the id {id!r}.") from None
+                raise NotFound(
+                    f"No conversation, reference or plan has the id {id!r}. "
+                    "For a customer's, run `agent-runtime conversations --user`."
+                ) from None
         if not json:
             say(f"Conversation {conversation} (times are UTC)", "bold")
         async for entry in _entries(agent, conversation):
@@ -126,6 +146,8 @@ def verify(
 async def _verifications(
     agent: Agent, conversation: str | None, heads: Path | None
 ) -> AsyncIterator[Verification]:
+    from agent_runtime.core.journal import Verification
+
     if heads is None:
         async for id in _conversations(agent, conversation):
             try:
@@ -134,23 +156,34 @@ async def _verifications(
                 if conversation:
                     raise  # Otherwise it was pruned a moment ago.
         return
-    for kept in _read_heads(heads):
-        if conversation in (None, kept.conversation):
+    for id, head in _read_heads(heads):
+        if conversation in (None, id):
             try:
-                yield await agent.audit(kept.conversation, head=kept.head)
+                yield await agent.audit(id, head=head)
             except NotFound:
-                yield Verification(kept.conversation, problem="It was pruned or removed.")
+                yield Verification(id, problem="It was pruned or removed.")
 
 
-def _read_heads(path: Path) -> Iterator[Head]:
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
+def _read_heads(path: Path) -> Iterator[tuple[str, str]]:
+    from pydantic import BaseModel, Field, ValidationError
+
+    class Head(BaseModel):
+        conversation: str
+        head: str = Field(pattern="^([0-9a-f]{64})?$")
+
+    # Windows PowerShell's `>` writes UTF-16.
+    with (
+        path.open("rb") as raw,
+        TextIOWrapper(raw, detect_encoding(raw.peek(4)), errors="replace") as file,
+    ):
         for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), 1):
             try:
                 if line.strip():
-                    yield Head.model_validate_json(line.strip())
+                    kept = Head.model_validate_json(line.strip())
+                    yield kept.conversation, kept.head
             except ValidationError:
                 raise InvalidInput(
-                    f"{path}, line {number}: expected a line of `audit verify --json`, in UTF-8."
+                    f"{path}, line {number}: expected a line of `audit verify --json`."
                 ) from None
 
 
@@ -210,6 +243,24 @@ def prune(
         print_json({"pruned": count})
     else:
         say(f"Conversations deleted: {count}")
+
+
+def move(
+    url: Annotated[str, typer.Argument(metavar="URL", help="An empty PostgreSQL store.")],
+    yes: YesOption = False,
+    app: AppOption = DEFAULT_APP,
+    json: JsonOption = False,
+) -> None:
+    """Move a SQLite store to PostgreSQL. The file takes no more commits afterwards."""
+    from agent_runtime.stores.moving import move_store
+
+    agent = stored_agent(app)
+    _ask("Copy the store to that URL, and stop the file from taking commits, for good?", yes)
+    count = run(agent, lambda: move_store(agent.store, url))
+    if json:
+        print_json({"moved": count})
+    else:
+        say(f"Records moved: {count}. Start the workers with the new URL.")
 
 
 def _ask(question: str, yes: bool) -> None:

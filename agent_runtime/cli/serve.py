@@ -1,15 +1,19 @@
 """`serve`, and the server behind `demo --web`."""
 
+from __future__ import annotations
+
 import os
 import secrets
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agent_runtime.agent import Agent
 from agent_runtime.cli.common import DEFAULT_APP, AppOption, describe_model, say
 from agent_runtime.core.errors import ConfigError
 from agent_runtime.project import load_agent
+
+if TYPE_CHECKING:
+    from agent_runtime.agent import Agent
 
 LOOPBACK = "127.0.0.1"
 SECRET = "AGENT_RUNTIME_SECRET"

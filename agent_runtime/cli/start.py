@@ -1,22 +1,27 @@
 """The first two commands: try the refund agent, and copy it to make your own."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, cast
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from agent_runtime.agent import Agent
 from agent_runtime.cli.chat import POLL, Terminal
 from agent_runtime.cli.common import describe_model, say
 from agent_runtime.cli.serve import serve_demo
 from agent_runtime.cli.staff import item_id, print_inbox
 from agent_runtime.core.errors import InvalidInput
 from agent_runtime.project import example_folder, load
+
+if TYPE_CHECKING:
+    from agent_runtime.agent import Agent
+    from agent_runtime.runtime.views import InboxItem
 
 CUSTOMER, REVIEWER = "ana", "reviewer"
 RECONCILE_AFTER = timedelta(seconds=2)
@@ -48,7 +53,7 @@ def demo(
     """Try the refund agent, in a temporary folder."""
     if base_url and not model:
         raise InvalidInput("--base-url needs a model, as in --model openai-compatible:NAME.")
-    build = cast(Callable[..., Agent], load("app:build", example_folder()))
+    build = cast("Callable[..., Agent]", load("app:build", example_folder()))
     with TemporaryDirectory(prefix="agent-runtime-demo-") as folder:
         agent = build(Path(folder), model=model, base_url=base_url, language=language)
         quicker = replace(agent.settings, retry=RECONCILE_AFTER)
@@ -72,11 +77,12 @@ class Demo(Terminal):
             case "/inbox":
                 print_inbox(await agent.inbox())
             case "/approve":
-                await agent.approve(await self._oldest("approval"), reviewer=REVIEWER)
+                item = await self._oldest("approval")
+                await agent.approve(item_id(item), reviewer=REVIEWER, seen=item.token)
             case "/reject":
-                await agent.reject(await self._oldest("approval"), reviewer=REVIEWER)
+                await agent.reject(item_id(await self._oldest("approval")), reviewer=REVIEWER)
             case "/release":
-                await agent.release(await self._oldest("handoff"), reviewer=REVIEWER)
+                await agent.release(item_id(await self._oldest("handoff")), reviewer=REVIEWER)
             case "/wait":
                 await self._wait()
             case "/refunds":
@@ -87,10 +93,10 @@ class Demo(Terminal):
             case _:
                 await super().take(line)
 
-    async def _oldest(self, kind: str) -> str:
+    async def _oldest(self, kind: str) -> InboxItem:
         for item in await self.agent.inbox():
             if item.kind == kind:
-                return item_id(item)
+                return item
         raise InvalidInput(f"No {kind} is waiting. /inbox shows what is.")
 
     async def _wait(self) -> None:

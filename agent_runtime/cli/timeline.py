@@ -1,10 +1,13 @@
 """A journal entry as one line for people."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
 
-from agent_runtime.core.journal import Entry
+if TYPE_CHECKING:
+    from agent_runtime.core.journal import Entry
 
 
 def describe(entry: Entry) -> str:

@@ -7,6 +7,8 @@ and any event loop, connects on first use, and raises `StoreUnavailable` when it
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
+from agent_runtime.core.errors import ConfigError
+
 FORMAT = 1
 """The stored format. A store that was written under a newer one is refused."""
 
@@ -87,3 +89,16 @@ class Store(Protocol):
 
     async def close(self) -> None:
         """Release connections and threads. The next call opens them again."""
+
+
+class Server:
+    """A store on a server, which sets itself up on first use unless it `must_exist`."""
+
+    must_exist = False
+
+    def check_may_create(self) -> None:
+        if self.must_exist:
+            raise ConfigError(
+                "No agent has used the store at this URL. "
+                "Run this with the settings that the agent runs with."
+            )

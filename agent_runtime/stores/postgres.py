@@ -20,7 +20,7 @@ from psycopg.pq.abc import PGresult
 from sqlalchemy.dialects.postgresql.psycopg import dialect
 
 from agent_runtime.core.errors import ConfigError, StoreError, StoreUnavailable
-from agent_runtime.stores.base import Commit, Listed, Row, Stored
+from agent_runtime.stores.base import Commit, Listed, Row, Server, Stored
 from agent_runtime.stores.batches import Batches
 from agent_runtime.stores.formats import check_format, to_json
 from agent_runtime.stores.pipeline import Pipeline, Query
@@ -49,7 +49,7 @@ SESSION = """
 PASSING = ("08", "40", "53", "55", "57", "58", "25006")
 
 
-class PostgresStore:
+class PostgresStore(Server):
     def __init__(self, url: str, timeout: float) -> None:
         try:
             options: Any = _DIALECT.create_connect_args(sa.make_url(url))[1]
@@ -142,7 +142,7 @@ class PostgresStore:
         )
         try:
             await db.execute(f"{SESSION} SET statement_timeout = {int(self._timeout * 1000) + 1}")
-            await _prepare(db)
+            await _prepare(db, self)
             return Pipeline(db)
         except BaseException:
             await db.close()
@@ -173,7 +173,7 @@ def _close_all(idle: dict[int, list[Pipeline]]) -> None:
         pipeline.close()
 
 
-async def _prepare(db: psycopg.AsyncConnection[Any]) -> None:
+async def _prepare(db: psycopg.AsyncConnection[Any], store: Server) -> None:
     async def value(query: str) -> Any:
         return (await (await db.execute(query)).fetchall())[0][0]
 
@@ -183,6 +183,7 @@ async def _prepare(db: psycopg.AsyncConnection[Any]) -> None:
         raise StoreUnavailable("This PostgreSQL is a standby, which may lag. Use the primary.")
     is_empty = f"SELECT to_regclass('{formats.name}') IS NULL"
     if await value(is_empty):
+        store.check_may_create()
         # Workers that start together take turns. The lock comes before the transaction, whose
         # start refreshes what this session knows of the catalog.
         await db.execute("SELECT pg_advisory_lock(1634169717, 0)")

@@ -21,7 +21,7 @@ from redis.asyncio import ConnectionPool
 from redis.asyncio.connection import AbstractConnection
 
 from agent_runtime.core.errors import ConfigError, StoreError, StoreUnavailable
-from agent_runtime.stores.base import FORMAT, Commit, Listed, Row, Stored, Write
+from agent_runtime.stores.base import FORMAT, Commit, Listed, Row, Server, Stored, Write
 from agent_runtime.stores.batches import Batches
 from agent_runtime.stores.formats import check_format, to_json
 from agent_runtime.stores.lists import own_list
@@ -46,7 +46,7 @@ class Idle(NamedTuple):
     since: float
 
 
-class RedisStore:
+class RedisStore(Server):
     def __init__(self, url: str, timeout: float, *, prefix: str, checked: bool) -> None:
         try:
             int(urlsplit(url).path.strip("/") or 0)  # redis-py would take a misspelt one for 0.
@@ -154,6 +154,7 @@ class RedisStore:
         name = f"{self._prefix}format"
         found = await _call(connection, "GET", name)
         if found is None:
+            self.check_may_create()
             await _call(connection, "SET", name, FORMAT, "NX")
         else:
             check_format(found)
