@@ -4,7 +4,7 @@ from datetime import timedelta
 from decimal import Decimal
 
 import pytest
-from pydantic import BaseModel, Field, StrictBool
+from pydantic import BaseModel, Field, StrictBool, create_model
 
 from agent_runtime.core.errors import ConfigError
 from agent_runtime.core.files import MAX_BYTES, load_toml
@@ -64,6 +64,8 @@ def test_decimals_are_exact(load):
         ("limit = 1\nrate = 1e999", "finite"),
         ("limit = 1\nrate = 'nan'", "finite"),
         ("limit = 1\ndays = 1.5", "'days'"),
+        ("limit = 1\ndays = 5.000", "'days' is 5.000. Write a whole number"),
+        ("limit = 1\ncaps = [50.00]", "'caps.0' is 50.00"),
         ("limit = 1\ndays = 0", "'days': Input should be greater than 0."),
         ("\nlimit = 1,000", "line 2"),
         ("limit = $5", "currency sign"),
@@ -83,3 +85,20 @@ def test_a_slip_is_named(load, content, complaint):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(ConfigError, match=r"absent\.toml.*Check the path"):
         load_toml(Limits, tmp_path / "absent.toml")
+
+
+def test_a_whole_amount_with_a_point_suits_every_other_kind_of_number(load):
+    loaded = load("limit = 50.00\nrate = 2.0\nwait = 3.0")
+    assert (str(loaded.limit), loaded.rate, loaded.wait.seconds) == ("50.00", 2, 3)
+
+
+def test_every_missing_key_is_named(tmp_path):
+    (tmp_path / "empty.toml").touch()
+    with pytest.raises(ConfigError, match=r"'low' is missing.*\n.*'high' is missing"):
+        load_toml(create_model("Range", low=int, high=int), tmp_path / "empty.toml")
+
+
+@pytest.mark.parametrize("args", [("limits.toml", Limits), (dict, "limits.toml")])
+def test_the_schema_comes_first(args):
+    with pytest.raises(ConfigError, match="Pydantic model first"):
+        load_toml(*args)

@@ -28,20 +28,22 @@ _Key = tuple[str | int, ...]
 def load_toml(schema: type[Schema], path: str | os.PathLike[str]) -> Schema:
     """Read a TOML file into a Pydantic model, or raise `ConfigError`.
 
-    Unknown keys, `true` for a number, `nan` and `inf` are refused, whatever the model allows.
-    A number with a decimal point reaches a `Decimal` field exactly as written.
+    Unknown keys, `true` for a number, `5.000` for an integer, `nan` and `inf` are refused,
+    whatever the model allows. A number reaches a `Decimal` field exactly as written.
     """
+    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
+        raise ConfigError("Give a Pydantic model first, as in load_toml(Limits, 'limits.toml').")
     try:
         data = tomllib.loads(_read(path), parse_float=Decimal)
         _refuse(path, _not_finite(data))
-        _refuse(path, _booleans_for_numbers(schema, data))
+        _refuse(path, _misread_numbers(schema, data))
         loaded = schema.model_validate(data, extra="forbid")
     except ValidationError as error:
         raise _error(path, [_explain(schema, each) for each in error.errors()]) from None
     except (ValueError, ArithmeticError) as error:
         raise ConfigError(
             f"{path} is not valid TOML: {error}. Write each setting once, as name = value, with "
-            'text in "straight quotes" and numbers like 1250.50, with no comma or currency sign.'
+            'text in "straight quotes" and numbers like 1250, with no comma or currency sign.'
         ) from None
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply. Flatten its lists and tables.") from None
@@ -57,7 +59,8 @@ def suggest(name: str, known: Sequence[str]) -> str:
     return f"Use one of: {', '.join(known)}." if known else "Remove it."
 
 
-def _read(path: str | os.PathLike[str]) -> str:
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    """A file that a person wrote, and so of at most `MAX_BYTES`."""
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -65,6 +68,11 @@ def _read(path: str | os.PathLike[str]) -> str:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if len(content) > MAX_BYTES:
         raise ConfigError(f"{path} is larger than {MAX_BYTES:,} bytes. Is it the right file?")
+    return content
+
+
+def _read(path: str | os.PathLike[str]) -> str:
+    content = read_bytes(path)
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -108,31 +116,45 @@ def _leaves(value: object, key: _Key = ()) -> Iterator[tuple[_Key, object]]:
 
 
 class _Spelled(str):
-    """A boolean as text. Pydantic reads `True` as the number 1, but "True" only as a boolean."""
+    """A value as text. Pydantic reads True and 5.000 as integers, but not "True" or "5.000e+0"."""
 
 
-def _spell_booleans(value: object) -> object:
+def _is_doubtful(value: object) -> bool:
+    return isinstance(value, bool) or (isinstance(value, Decimal) and value == int(value))
+
+
+def _spell(value: object) -> object:
     if isinstance(value, dict):
-        return {name: _spell_booleans(item) for name, item in value.items()}
+        return {name: _spell(item) for name, item in value.items()}
     if isinstance(value, list):
-        return [_spell_booleans(item) for item in value]
-    return _Spelled(value) if isinstance(value, bool) else value
+        return [_spell(item) for item in value]
+    if not _is_doubtful(value):
+        return value
+    return _Spelled(value if isinstance(value, bool) else f"{value:e}")
 
 
-def _booleans_for_numbers(schema: type[BaseModel], data: dict[str, Any]) -> list[str]:
-    if not any(isinstance(value, bool) for _, value in _leaves(data)):
+def _misread_numbers(schema: type[BaseModel], data: dict[str, Any]) -> list[str]:
+    if not any(_is_doubtful(value) for _, value in _leaves(data)):
         return []
     # The model's own validators may trip over the text. The real values are checked next.
     with suppress(TypeError, AttributeError):
         try:
-            schema.model_validate(_spell_booleans(data))
+            schema.model_validate(_spell(data))
         except ValidationError as error:
-            return [
-                f"{_dotted(each['loc'])} is {each['input'].lower()}. Write a number."
-                for each in error.errors()
-                if each["type"] in _NUMBER_ERRORS and isinstance(each["input"], _Spelled)
-            ]
+            return list(filter(None, map(_misreading, error.errors())))
     return []
+
+
+def _misreading(error: ErrorDetails) -> str | None:
+    key, text = _dotted(error["loc"]), error["input"]
+    if not isinstance(text, _Spelled):
+        return None
+    if text in ("True", "False"):
+        wanted = error["type"] in _NUMBER_ERRORS
+        return f"{key} is {text.lower()}. Write a number." if wanted else None
+    if error["type"] == "int_parsing":
+        return f"{key} is {Decimal(text)}. Write a whole number, with no decimal point."
+    return None
 
 
 def _explain(schema: type[BaseModel], error: ErrorDetails) -> str:

@@ -22,11 +22,10 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.reader import ReaderError
 
 from agent_runtime.core.errors import ConfigError
-from agent_runtime.core.files import suggest
+from agent_runtime.core.files import read_bytes, suggest
 from agent_runtime.core.values import one_line
 from agent_runtime.testing.steps import KINDS, Answer, Expect, Fault, Given, Scenario, Step
 
-MAX_BYTES = 1_000_000
 MAX_DEPTH = 80
 SUFFIXES = (".yaml", ".yml")
 SCHEMA_FILE = "scenario.schema.json"
@@ -53,6 +52,7 @@ _ADVICE = {
     "dict_type": "must be a mapping of `key: value`",
     "list_type": "must be a list, each item begun with `- `",
     "int_type": "must be a whole number",
+    "timezone_aware": "needs a time and its zone, as in 2027-01-04T09:00:00Z",
     "bool_type": "must be true or false",
 }
 
@@ -97,13 +97,7 @@ def read(path: Path) -> ScenarioFile:
 
 
 def _parse(path: Path) -> tuple[Any, dict[Key, int]]:
-    try:
-        with open(path, "rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(content) > MAX_BYTES:
-        raise ConfigError(f"{path} is larger than {MAX_BYTES:,} bytes. Split the scenario.")
+    content = read_bytes(path)
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = MAX_DEPTH
     try:
@@ -115,9 +109,11 @@ def _parse(path: Path) -> tuple[Any, dict[Key, int]]:
         raise ConfigError(f"{path}:{line}: {error.reason}. Save it as UTF-8 text.") from None
     except (YAMLError, AssertionError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
+        parts = (getattr(error, "context", None), getattr(error, "problem", error))
+        problem = one_line(", ".join(str(part) for part in parts if part))
         raise ConfigError(
             f"{path}:{mark.line + 1 if mark else 1}: this is not valid YAML: "
-            f"{one_line(str(getattr(error, 'problem', error)))}. Indent with spaces, keep to one "
+            f"{problem}. Indent with spaces, keep to one "
             "scenario a file, and put text that has a colon or begins with a sign in quotes."
         ) from None
     if root is None:

@@ -70,6 +70,8 @@ def test_a_file_reads_the_same_however_it_was_saved(read, content):
         (step("customer: a\n    press: confirm"), "customer and press are separate steps"),
         (step("expect: {state: done}"), ":3: a step needs one of"),
         (step("wait: 1h\n    expect: {ran: {refund: true}}"), "must be a whole number"),
+        (f"start: 2027-01-04\n{GOOD}", ":1: 'start' needs a time and its zone, as in 2027"),
+        (f"{GOOD}\n---\n{GOOD}", "expected a single document in the stream, but found another"),
         (step("customer: a: b"), ":3: this is not valid YAML"),
         (step("customer: !!python/name:os.system ''"), ":3: that value cannot be read"),
         (step("customer: hi"), ":2: it expects nothing"),
