@@ -12,7 +12,9 @@ if not all(map(find_spec, _NEEDED)):
     )
 
 from agent_runtime.server.app import create_app  # noqa: E402
+from agent_runtime.server.bodies import CustomerTurn  # noqa: E402
 from agent_runtime.server.identity import Identity, Tokens  # noqa: E402
 from agent_runtime.server.limits import Limits  # noqa: E402
+from agent_runtime.server.problems import answer_error  # noqa: E402
 
-__all__ = ["Identity", "Limits", "Tokens", "create_app"]
+__all__ = ["CustomerTurn", "Identity", "Limits", "Tokens", "answer_error", "create_app"]

@@ -8,6 +8,7 @@ from fastapi.security import HTTPBearer
 
 from agent_runtime.agent import Agent
 from agent_runtime.core.errors import ConfigError
+from agent_runtime.core.values import expect
 from agent_runtime.gate.hooks import call
 from agent_runtime.server.identity import ROLES, Identity, Role, Tokens
 from agent_runtime.server.limits import Feeds, Limits, Rate
@@ -24,6 +25,8 @@ class Service:
     """What the routes of one app share."""
 
     def __init__(self, agent: Agent, auth: Tokens | Identify, limits: Limits) -> None:
+        expect("`agent`", agent, Agent, "an Agent (call the function that builds it)")
+        expect("`limits`", limits, Limits, "a Limits")
         if not (isinstance(auth, Tokens) or callable(auth)):
             raise ConfigError("`auth` is `Tokens(secret)`, or a function that takes the request.")
         self.agent, self.auth, self.limits = agent, auth, limits
@@ -69,11 +72,14 @@ def check_origin(request: Request) -> None:
         ours = site == "same-origin"
     elif origin := headers.get("origin"):  # Browsers send the first only to HTTPS and loopback.
         ours = origin.partition("://")[2] == headers.get("host")
-    else:
-        ours = "cookie" not in headers
+    else:  # A program, or a browser so old that its forms send neither. No form can send JSON.
+        kind = headers.get("content-type", "").partition(";")[0]
+        ours = "cookie" not in headers or kind == "application/json"
     if not ours:
         raise HTTPException(
-            403, "This did not come from the service's own pages. Send a bearer token instead."
+            403,
+            "This did not come from the service's own pages. From a program, send a bearer token, "
+            "or `Content-Type: application/json` and no `Origin`.",
         )
 
 

@@ -7,8 +7,8 @@ from typing import Literal
 
 import jwt
 
-from agent_runtime.core.errors import ConfigError, InvalidInput
-from agent_runtime.core.values import check_id
+from agent_runtime.core.errors import AgentError, ConfigError
+from agent_runtime.core.values import check_id, expect
 
 Role = Literal["customer", "staff"]
 ROLES: tuple[Role, ...] = ("customer", "staff")
@@ -23,6 +23,7 @@ class Identity:
     role: Role = "customer"
 
     def __post_init__(self) -> None:
+        expect("The user of an Identity", self.user, str, "a string")
         check_id("user", self.user)
         if self.role not in ROLES:
             raise ConfigError('A role is "customer" or "staff".')
@@ -42,6 +43,7 @@ class Tokens:
     staff_role: str = "staff"
 
     def __post_init__(self) -> None:
+        expect("The key of Tokens", self.key, str | bytes, "a secret or a public key")
         if len(self.key) < SHORTEST_SECRET:
             raise ConfigError(
                 f"A secret of fewer than {SHORTEST_SECRET} characters can be guessed. "
@@ -85,5 +87,5 @@ class Tokens:
             roles = claims.get(self.role_claim)
             staff = self.staff_role in (roles if isinstance(roles, list) else [roles])
             return Identity(claims["sub"], "staff" if staff else "customer")
-        except (jwt.PyJWTError, InvalidInput, UnicodeError):
+        except (jwt.PyJWTError, AgentError, UnicodeError):
             return None

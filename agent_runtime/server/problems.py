@@ -45,7 +45,7 @@ def _explain(request: Request, error: Exception) -> tuple[int, str]:
         faults = (f"{'.'.join(map(str, e['loc']))[:80]}: {e['msg']}." for e in error.errors()[:5])
         return 422, " ".join(faults)
     who = admitted(request)
-    if isinstance(error, NotFound | Forbidden) and who and who.role == "customer":
+    if isinstance(error, NotFound | Forbidden) and not (who and who.role == "staff"):
         return 404, "You have no such conversation or plan. Check the id."
     for kind, status in _MISUSE.items():
         if isinstance(error, kind):
@@ -65,11 +65,20 @@ def problem_of(request: Request, error: Exception) -> Problem:
     return Problem(status, HTTPStatus(status).phrase, detail)
 
 
-async def answer(request: Request, error: Exception) -> Response:
+async def answer_error(request: Request, error: Exception) -> Response:
+    """An exception handler for `AgentError`. What is someone else's looks as if it were missing."""
     problem = problem_of(request, error)
-    headers: Mapping[str, str] = getattr(error, "headers", None) or {}
-    if "text/html" in request.headers.get("accept", ""):
-        page = render(request, "problem.html", problem=problem, status=problem.status)
-        page.headers.update(headers)
-        return page
-    return Response(json.dumps(vars(problem)), problem.status, headers, MEDIA_TYPE)
+    return Response(json.dumps(vars(problem)), problem.status, _headers(error), MEDIA_TYPE)
+
+
+async def answer(request: Request, error: Exception) -> Response:
+    if "text/html" not in request.headers.get("accept", ""):
+        return await answer_error(request, error)
+    problem = problem_of(request, error)
+    page = render(request, "problem.html", problem=problem, status=problem.status)
+    page.headers.update(_headers(error))
+    return page
+
+
+def _headers(error: Exception) -> Mapping[str, str]:
+    return getattr(error, "headers", None) or {}

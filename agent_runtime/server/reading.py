@@ -10,6 +10,7 @@ from agent_runtime.agent import Agent
 from agent_runtime.core.errors import InvalidInput, NotFound
 from agent_runtime.core.journal import Entry
 from agent_runtime.core.turns import Author, Said, Turn
+from agent_runtime.core.values import check_id
 from agent_runtime.runtime.ledger import case_of
 from agent_runtime.runtime.views import InboxItem, Listing, transcript
 
@@ -66,7 +67,11 @@ async def search(agent: Agent, query: str, limit: int, after: str | None) -> lis
         turn = await present_turn(agent, each.conversation)
         return Row(each.conversation, each.user, each.updated, turn, each.cursor)
 
-    query = query.strip()
+    if query := query.strip():
+        try:
+            check_id("query", query)
+        except InvalidInput:
+            return []  # Nothing has such an id.
     listed = await agent.conversations(user=query or None, limit=limit, after=after)
     rows = await asyncio.gather(*map(row, listed))
     if not query or after:

@@ -46,7 +46,7 @@ async def approve(request: Request, reviewer: Staff, plan_id: str, body: Approva
     turn = await agent_of(request).approve(plan_id, reviewer=reviewer, seen=body.seen)
     if turn.outcome in (Outcome.DECLINED, Outcome.REJECTED, Outcome.EXPIRED, Outcome.HANDED_OFF):
         raise _too_late(turn)
-    if turn.waiting_for is Waiting.STAFF:
+    if turn.waiting_for is Waiting.STAFF:  # The second look escalated anew.
         raise Conflict(
             "The request has changed since you read it, and still waits for approval. "
             "Read it again in the inbox."

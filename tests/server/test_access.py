@@ -67,7 +67,7 @@ async def test_a_route_refuses_strangers_the_other_role_and_other_sites(world, a
         browser = direct(app)
         await browser.post("/sign-in", data={"token": token(right)})
         for sender in (
-            {},
+            {"Content-Type": "text/plain"},  # An old browser's form names no origin.
             {"Sec-Fetch-Site": "cross-site"},
             {"Sec-Fetch-Site": "same-site"},
             {"Origin": "http://other.example"},
@@ -215,6 +215,30 @@ async def test_a_host_mounts_it_and_says_who_is_who(world):
     for link in set(re.findall('(?:href|src|action)="(/[^"]*)"', page.text)):
         assert link.startswith("/help/")
         assert (await browser.get(link.replace("&amp;", "&"))).status_code == 200
+
+
+async def test_a_program_with_a_stray_cookie_is_let_in_and_a_form_is_not(world):
+    program = direct(create_app(world.agent, auth=lambda request: Identity("ana")))
+    program.cookies["_ga"] = "1"
+    confirm = f"/api/plans/{(await world.plan()).id}/confirm"
+    for headers in (
+        {},
+        {"Content-Type": "text/plain; application/json"},
+        {"Content-Type": "application/json", "Origin": "http://elsewhere"},
+    ):
+        assert (await program.post(confirm, headers=headers)).status_code == 403
+    assert world.paid == []
+    await program.post(confirm, json={})
+    assert world.amounts == [4000]
+
+
+async def test_a_mistake_in_the_setup_is_the_servers(world):
+    with pytest.raises(ConfigError, match="call the function"):
+        create_app(lambda: world.agent, auth=TOKENS)
+    with pytest.raises(ConfigError, match="not NoneType"):
+        Tokens(None)
+    app = create_app(world.agent, auth=lambda request: Identity(5))
+    assert (await direct(app).get("/api/conversations")).status_code == 500
 
 
 async def test_each_user_has_a_rate_of_their_own(world):

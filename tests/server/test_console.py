@@ -203,3 +203,9 @@ async def test_no_odd_value_breaks_a_page_on_any_store(stored_world):
             for page in ("", "/conversations", "/timeline"):
                 answers.append(await staff.get(f"/console{page}", params=values))
             assert max(each.status_code for each in answers) < 500, (name, odd)
+
+
+@pytest.mark.parametrize("query", ["\0", "x" * 300], ids=["control", "long"])
+async def test_a_search_for_what_no_id_can_be_finds_nothing(staff, query):
+    assert (await staff.get("/console/conversations", params={"q": query})).status_code == 200
+    assert (await staff.get("/api/staff/conversations", params={"q": query})).json() == []
