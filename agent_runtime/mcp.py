@@ -10,7 +10,6 @@ import threading
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from datetime import timedelta
 from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
@@ -18,7 +17,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 from agent_runtime.core.errors import AgentError, ConfigError
 from agent_runtime.core.files import suggest
 from agent_runtime.gate.hooks import Context
-from agent_runtime.gate.tools import NoEffect, Risk, Tool, Wording
+from agent_runtime.gate.tools import NoEffect, Risk, Tool
 
 try:
     import jsonschema
@@ -26,7 +25,9 @@ try:
     from mcp import Client, StdioServerParameters, types
     from mcp.shared.exceptions import MCPError
 except ImportError as error:
-    raise ConfigError("MCP needs its SDK. Install `controlled-agent-runtime[mcp]`.") from error
+    raise ConfigError(
+        "MCP needs its SDK. Install it with: pip install 'controlled-agent-runtime[mcp]'"
+    ) from error
 
 T = TypeVar("T")
 Schema = dict[str, Any]
@@ -115,16 +116,11 @@ class McpServer:
         name: str,
         *,
         risk: Risk,
-        resource: str | None = None,
-        confirm: Wording | None = None,
-        receipt: Wording | None = None,
-        timeout: timedelta | float = 30,
-        dedup_window: timedelta | float | None = None,
-        anonymous: bool = False,
         user_argument: str | None = None,
         key_argument: str | None = None,
         description: str | None = None,
         rename: str | None = None,
+        **options: Any,
     ) -> Tool[..., Any]:
         """Declare one of the server's tools, with the options of `@tool`.
 
@@ -137,7 +133,7 @@ class McpServer:
             raise ConfigError(
                 f"The server has no tool {name!r}. {suggest(name, list(self._listed))}"
             )
-        if dedup_window and not key_argument:
+        if options.get("dedup_window") and not key_argument:
             raise ConfigError(f"`{name}` cannot deduplicate without its key. Give `key_argument=`.")
         listed = self._listed[name]
         schema = _without(name, listed.input_schema, [user_argument, key_argument])
@@ -156,16 +152,7 @@ class McpServer:
                 raise NoEffect(str(error)) from error
 
         declared: Tool[..., Any] = Tool(
-            send,
-            risk=risk,
-            resource=resource,
-            confirm=confirm,
-            receipt=receipt,
-            timeout=timeout,
-            dedup_window=dedup_window,
-            anonymous=anonymous,
-            name=rename or name,
-            arguments=arguments,
+            send, risk=risk, name=rename or name, arguments=arguments, **options
         )
         declared.schema = schema
         declared.description = description or listed.description or ""
