@@ -251,16 +251,16 @@ def move(
     app: AppOption = DEFAULT_APP,
     json: JsonOption = False,
 ) -> None:
-    """Move a SQLite store to PostgreSQL. The file takes no more commits afterwards."""
+    """Move a SQLite store to PostgreSQL. The file cannot be used afterwards."""
     from agent_runtime.stores.moving import move_store
 
     agent = stored_agent(app)
-    _ask("Copy the store to that URL, and stop the file from taking commits, for good?", yes)
+    _ask("Copy the store to that URL, and retire the file for good?", yes)
     count = run(agent, lambda: move_store(agent.store, url))
     if json:
         print_json({"moved": count})
     else:
-        say(f"Records moved: {count}. Start the workers with the new URL.")
+        say(f"Records moved: {count}. Start the workers with the new URL, and delete the file.")
 
 
 def _ask(question: str, yes: bool) -> None:

@@ -1,6 +1,6 @@
 """Moving a SQLite store to PostgreSQL, whole.
 
-The file takes no more commits afterwards. Two live copies could each run the same waiting plan.
+The file cannot be used afterwards. Two live copies could each run the same waiting plan.
 """
 
 import asyncio
@@ -8,32 +8,39 @@ import sqlite3
 from contextlib import closing
 
 from agent_runtime.core.errors import ConfigError, StoreError
+from agent_runtime.core.values import digest
 from agent_runtime.stores.base import Store
-from agent_runtime.stores.sqlite import SQLiteStore
+from agent_runtime.stores.formats import check_format
+from agent_runtime.stores.sqlite import FENCE, MOVED, SQL, SQLiteStore, fences
 from agent_runtime.stores.tables import journal, records
 from agent_runtime.stores.urls import open_store
 
 _FENCE = f"""
-    CREATE TRIGGER IF NOT EXISTS agent_runtime_moved_{{0}} BEFORE {{0}} ON {records.name}
-    BEGIN SELECT RAISE(ABORT, 'this store has moved to PostgreSQL, so give the agent that URL'); END
+    CREATE TRIGGER IF NOT EXISTS {{name}} BEFORE {{change}} ON {records.name}
+    BEGIN SELECT RAISE(ABORT, '{MOVED}'); END
 """
 
 
 async def move_store(source: Store, url: str) -> int:
-    """Returns how many records were moved. If it fails, it can be run again."""
+    """Returns how many records were moved. If it fails, it can be run again with this URL."""
     target = open_store(url)
     conninfo: str | None = getattr(target, "conninfo", None)
     if not isinstance(source, SQLiteStore) or conninfo is None:
         raise ConfigError("Only a SQLite store can be moved, and only to a postgresql:// URL.")
-    for store in (source, target):
-        await store.read(["format"])  # Checks each one's format, and creates the new tables.
-        await store.close()
+    await source.close()
+    await target.read(["format"])  # Checks its format, or creates its tables.
+    await target.close()
     return await asyncio.to_thread(_move, source, conninfo)
 
 
 def _move(source: SQLiteStore, conninfo: str) -> int:
     import psycopg
+    from psycopg.conninfo import conninfo_to_dict
 
+    # The fence's name says where the store went, so that it can go nowhere else.
+    given = conninfo_to_dict(conninfo)
+    place = (str(given.get(part, "")) for part in ("host", "port", "dbname", "options"))
+    fence = f"{FENCE}{digest(*place)}_"
     try:
         with (
             psycopg.connect(conninfo) as new,
@@ -44,8 +51,11 @@ def _move(source: SQLiteStore, conninfo: str) -> int:
                 raise ConfigError("That PostgreSQL store is in use already. Name an empty one.")
             old.execute("PRAGMA synchronous = FULL")
             old.execute("BEGIN IMMEDIATE")
+            check_format(old.execute(SQL.format).fetchone()[0])
+            if not all(name.startswith(fence) for name in fences(old)):
+                raise ConfigError("This store has moved to another URL already. Use that one.")
             for change in ("INSERT", "DELETE"):  # Every write is an insert, or an upsert.
-                old.execute(_FENCE.format(change))
+                old.execute(_FENCE.format(name=fence + change, change=change))
             for table in (journal, records):
                 columns = ", ".join(table.c.keys())
                 with new.cursor().copy(f"COPY {table.name} ({columns}) FROM STDIN") as copy:

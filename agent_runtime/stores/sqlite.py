@@ -52,6 +52,9 @@ def _upsert() -> sqlite.Insert:
 SQL = Statements(sqlite.dialect())
 _by_key, _by_journal = records.c.key == parameter(1), journal.c.journal == parameter(1)
 READ = SQL.text(sa.select(records.c.version, records.c.body).where(_by_key))
+READ_TWO = " UNION ALL ".join(
+    f"SELECT key, version, body FROM {records.name} WHERE key = ?{number}" for number in (1, 2)
+)
 VERSION = SQL.text(sa.select(records.c.version).where(_by_key))
 PUT = SQL.text(_upsert())
 DELETE = SQL.text(records.delete().where(_by_key))
@@ -60,6 +63,8 @@ REMOVE = {
     "payloads": SQL.text(journal.update().where(_by_journal).values(payload=sa.null())),
     "rows": SQL.text(journal.delete().where(_by_journal)),
 }
+FENCE = "agent_runtime_moved_"
+MOVED = "this store has moved to PostgreSQL, so give the agent that URL"
 
 
 class SQLiteStore:
@@ -247,6 +252,14 @@ def _prepare(db: sqlite3.Connection) -> None:
                 db.execute(statement)
         db.commit()
     check_format(db.execute(SQL.format).fetchone()[0])
+    if fences(db):
+        raise StoreError(f"Nothing was done: {MOVED}.")
+
+
+def fences(db: sqlite3.Connection) -> list[str]:
+    """The names of the triggers that a move has left."""
+    named = _select("SELECT name FROM sqlite_master WHERE name GLOB ?", [f"{FENCE}*"], db)
+    return [name for (name,) in named]
 
 
 def _select(statement: str, values: Sequence[object], db: sqlite3.Connection) -> list[Any]:
@@ -254,6 +267,9 @@ def _select(statement: str, values: Sequence[object], db: sqlite3.Connection) ->
 
 
 def _read(keys: Sequence[str], db: sqlite3.Connection) -> list[Stored | None]:
+    if len(keys) == 2:  # The usual read. One statement is a snapshot without a transaction.
+        pair = {key: Stored(version, body) for key, version, body in db.execute(READ_TWO, keys)}
+        return list(map(pair.get, keys))
     if len(keys) > 1:
         db.execute("BEGIN")
     try:
