@@ -94,28 +94,34 @@ class Agent:
         self._chat = Chat(executor, proposer, Reader(spoken))
         self._decisions = Decisions(executor)
         self._sweeper = Sweeper(executor)
-        self._sweeping: list[asyncio.Event] = []
+        self._entered = 0
+        self._sweep: tuple[asyncio.Event, asyncio.Task[None]] | None = None
 
     def replace(self, **changes: Any) -> "Agent":
         """Another agent, built like this one except for the arguments given."""
         return Agent(**{**self._options, "model": self.model, "store": self.store, **changes})
 
+    def start(self) -> None:
+        """Sweep in the background until `close`, as `async with` does. A repeat does nothing."""
+        if self._sweep is None or self._sweep[1].done():
+            stop = asyncio.Event()
+            self._sweep = stop, self._tasks.spawn(self._sweeper.sweep_until(stop))
+
     async def __aenter__(self) -> Self:
         """Sweep in the background until the block ends."""
-        self._sweeping.append(asyncio.Event())
-        if len(self._sweeping) == 1:
-            self._tasks.spawn(self._sweeper.sweep_until(self._sweeping[0]))
+        self.start()
+        self._entered += 1
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        self._sweeping.pop().set()
-        if not self._sweeping:
+        self._entered -= 1
+        if not self._entered:
             await self.close()
 
     async def close(self) -> None:
         """Let running actions finish, then release the store's and the model's connections."""
-        for stop in self._sweeping:
-            stop.set()
+        if self._sweep:
+            self._sweep[0].set()
         await self._tasks.finish()
         await self.store.close()
         if close := getattr(self.model, "close", None):

@@ -189,7 +189,7 @@ def test_approving_pays_once_and_a_late_decision_says_that_it_did_nothing(desk, 
     assert "has changed" in command("approve", plan, "--seen", "stale").err
     assert "is a reference" in command("approve", plan.partition("-")[0], *seen).err
     assert desk.paid() == []
-    assert command("approve", plan, *seen).code == 0
+    assert command("approve", plan).code == 0
     for late in (("approve", plan, *seen), ("reject", plan), ("counter", plan, '{"cents": 1}')):
         result = command(*late)
         assert (result.code, result.err.startswith("Nothing was done")) == (1, True)
@@ -211,6 +211,7 @@ def test_approving_twice_does_not_cover_an_escalation_that_arose_in_between(desk
     assert [command("approve", *each).code for each in read] == [0, 1, 2]
     assert len(desk.paid()) == 2
     [[item]] = lines_of(command("inbox", "--json"))
+    assert "escalated again" in command("approve", two).err
     assert command("approve", two, "--seen", item["token"]).code == 0
 
 

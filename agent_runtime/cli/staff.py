@@ -95,15 +95,31 @@ def _about(item: InboxItem) -> str:
 def approve(
     plan: PlanId,
     reviewer: Reviewer,
-    seen: Annotated[str, typer.Option(help="The token of the inbox item that you read.")],
+    seen: Annotated[
+        str | None, typer.Option(help="The token of the inbox item that you read.")
+    ] = None,
     app: AppOption = DEFAULT_APP,
     json: JsonOption = False,
 ) -> None:
     """Approve a plan, and run it. Exits 1 if it has not completed."""
-    turn = _decide(
-        app, json, reviewer, plan, lambda agent: agent.approve(plan, reviewer=reviewer, seen=seen)
-    )
+
+    async def decide(agent: Agent) -> Turn:
+        if seen is None and await _escalated_again(agent, plan):
+            raise InvalidInput(
+                "This plan was approved and has escalated again. "
+                "Read it in `agent-runtime inbox`, and pass its token as --seen."
+            )
+        return await agent.approve(plan, reviewer=reviewer, seen=seen)
+
+    turn = _decide(app, json, reviewer, plan, decide)
     raise typer.Exit(0 if turn.outcome is Outcome.COMPLETED else 1)
+
+
+async def _escalated_again(agent: Agent, plan: str) -> bool:
+    """Running the same command twice must not approve what came up in between."""
+    turn = await agent.status(plan)
+    entries = await agent.journal(turn.conversation) if turn.waiting_for == "staff" else []
+    return any(entry.kind == "review" and entry.detail.get("plan") == plan for entry in entries)
 
 
 def reject(

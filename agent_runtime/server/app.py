@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from contextvars import Context
 from importlib.metadata import version
 from typing import Any
 
@@ -64,10 +65,23 @@ class Guard:
                 await response(scope, receive, send_guarded)
 
 
+class Starter:
+    """Starts the sweep with the first request, since a mounted app's lifespan never runs."""
+
+    def __init__(self, app: ASGIApp, agent: Agent) -> None:
+        self.app, self.agent, self.started = app, agent, False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not self.started and scope["type"] == "http":
+            self.started = True
+            Context().run(self.agent.start)  # Or the sweep would keep this request's trace.
+        await self.app(scope, receive, send)
+
+
 def create_app(agent: Agent, *, auth: Tokens | Identify, limits: Limits | None = None) -> FastAPI:
     """The API, the chat and the console. `auth` says who sent a request.
 
-    An app that is mounted in another has no lifespan, so its host must enter `async with agent`.
+    A host that mounts it enters `async with agent` to have shutdown wait for running actions.
     """
     service = Service(agent, auth, limits or Limits())
 
@@ -91,6 +105,7 @@ def create_app(agent: Agent, *, auth: Tokens | Identify, limits: Limits | None =
     app.state.service = service
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=service.limits.body_bytes)
     app.add_middleware(Guard, body_bytes=service.limits.body_bytes)
+    app.add_middleware(Starter, agent=agent)
     for router in ROUTERS:
         app.include_router(router)
     app.mount("/static", StaticFiles(packages=[("agent_runtime.server", "static")]))
