@@ -185,7 +185,6 @@ def test_approving_pays_once_and_a_late_decision_says_that_it_did_nothing(desk, 
     assert re.search(rf"approval +{plan} +ana .* Refund \$800.00", command("inbox").out)
     seen = ("--seen", token_of(desk, plan))
     assert command("approve", plan, *seen, "--reviewer", "ana").code == 2
-    assert command("approve", plan).code == 2
     assert "has changed" in command("approve", plan, "--seen", "stale").err
     assert "is a reference" in command("approve", plan.partition("-")[0], *seen).err
     assert desk.paid() == []

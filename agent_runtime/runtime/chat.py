@@ -46,6 +46,7 @@ class Chat:
             check_id("message id", message_id)
         text = check_text("message", text, self.executor.ledger.settings.message_chars)
         arrival = _Arrival(self, self.proposer, conversation, text, user, message_id, emit)
+        telemetry.find_providers()
         with telemetry.span("turn", "", conversation=conversation) as span:
             turn = await arrival.answer()
             if arrival.more:

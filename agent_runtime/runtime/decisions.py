@@ -12,7 +12,7 @@ from agent_runtime.core.turns import Author, Turn
 from agent_runtime.core.values import check_id, check_text, digest, expect, fingerprint, jsonable
 from agent_runtime.gate.policy import Decision
 from agent_runtime.gate.registry import Bound
-from agent_runtime.runtime import cases
+from agent_runtime.runtime import cases, telemetry
 from agent_runtime.runtime.claims import escalations
 from agent_runtime.runtime.evidence import Report, action_of, settle
 from agent_runtime.runtime.executor import Decide, Executor
@@ -207,6 +207,7 @@ class Decisions:
         """A key names a conversation of its own, which holds one case with one action."""
         conversation = INVOKED + digest(check_id("user", user), check_id("key", key))
         bound = self._bind(tool, args)
+        telemetry.find_providers()
         mark, attempt = fingerprint(tool, bound.args), 0
         while True:
             tx = await self.executor.ledger.open_or_start(conversation, user, attempt)

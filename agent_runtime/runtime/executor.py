@@ -68,6 +68,7 @@ class Executor:
         self, conversation: str, decide: Decide, *, unheard: bool, wait: bool = True
     ) -> Turn:
         """Make a decision about a case and carry out what follows, afresh after each conflict."""
+        telemetry.find_providers()
         attempt = 0
         while True:
             tx = await self.ledger.open(conversation, attempt)

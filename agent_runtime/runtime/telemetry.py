@@ -50,11 +50,19 @@ class Span:
 _NONE = Span()
 
 
+_providers: tuple[Any, Any] = (None, None)
+
+
+def find_providers() -> None:
+    """Once for each call on the agent: a host may set them late, and asking is slow."""
+    global _providers
+    if "opentelemetry" in sys.modules:
+        _providers = _provider("opentelemetry.trace"), _provider("opentelemetry.metrics")
+
+
 def span(kind: str, name: str, **attributes: object) -> Span:
     """`kind` is turn, model, gate or tool."""
-    if "opentelemetry" not in sys.modules:
-        return _NONE
-    tracers, meters = _provider("opentelemetry.trace"), _provider("opentelemetry.metrics")
+    tracers, meters = _providers
     if tracers is None and meters is None:
         return _NONE
     with suppress(Exception):
@@ -64,7 +72,7 @@ def span(kind: str, name: str, **attributes: object) -> Span:
 
 def count(drafts: Sequence[Draft]) -> None:
     """Count what a commit recorded."""
-    if (meters := _provider("opentelemetry.metrics")) is None:
+    if (meters := _providers[1]) is None:
         return
     with suppress(Exception):
         counters = _instruments(meters).counters
@@ -74,7 +82,6 @@ def count(drafts: Sequence[Draft]) -> None:
 
 
 def _provider(module: str) -> Any:
-    """The host's provider. It is looked up each time, since a host may set it after the start."""
     api = sys.modules.get(module)
     if api is None:
         return None

@@ -73,15 +73,18 @@ class Vetting:
             raise Refused(f"Make at most {settings.calls} calls at once.")
         if len(proposal.reply) > settings.message_chars:
             raise Refused("The reply is too long.")
-        calls = [self._bind(call) for call in proposal.calls]
-        lookups = [call for call in calls if call.tool.risk is Risk.READ]
-        actions = [call for call in calls if call.tool.risk is not Risk.READ]
+        lookups: list[Bound] = []
+        actions: list[Bound] = []
+        for call in map(self._bind, proposal.calls):
+            (lookups if call.tool.risk is Risk.READ else actions).append(call)
         if lookups and not may_look_up:
             raise Refused("No more lookups in this turn. Answer with what you have.")
         slots = self.briefing.patch(case.slots, proposal.slots)
         target = self._target(proposal, bool(lookups), bool(actions))
-        if [(a.tool.name, a.args) for a in actions] == [(a.tool, a.args) for a in case.actions]:
-            actions = []
+        if case.plan and [(a.tool.name, a.args) for a in actions] == [
+            (a.tool, a.args) for a in case.actions
+        ]:
+            actions = []  # The plan that is waiting already.
         if target is State.EXECUTE and (actions or slots != {**slots, **case.slots}):
             raise Refused('That changes the plan. Propose the changed calls with "confirm".')
         if actions and len(self.tx.record.cases) > settings.open_cases:

@@ -33,7 +33,7 @@ log = logging.getLogger("agent_runtime")
 
 Result = TypeVar("Result")
 
-QUICK_SYNC = 0.0005
+QUICK_SYNC = 0.001
 """Seconds. While the disk syncs faster, a lone commit is not worth the trip to a thread."""
 
 

@@ -164,6 +164,7 @@ async def test_a_fault_in_telemetry_never_touches_a_payment(world, otel, monkeyp
 
 
 def test_without_a_provider_no_span_is_made():
+    telemetry.find_providers()
     assert telemetry.span("gate", "refund") is telemetry.span("tool", "refund")
 
 
