@@ -5,7 +5,7 @@ import asyncio
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import growth, interfaces, race
+from benchmarks.speed import growth, interfaces, profile, race
 from tests.servers import Postgres, Redis
 
 ROWS = [("memory", 1), ("sqlite", 1), ("sqlite", 64), ("postgresql", 1), ("postgresql", 64)]
@@ -61,6 +61,7 @@ PARTS = {
     part.__name__: part
     for part in (
         peers,
+        profile.profile,
         interfaces.invoke,
         growth.crowd,
         growth.long_conversation,

@@ -158,11 +158,12 @@ async def repeat(call, times):
 
 async def _work_long(url, conversations):
     runtime = Ours(Shop(), url)
-    await converse(runtime, conversations // 10, at_once=64)
-    early = peak_mb()
-    await converse(runtime, conversations - conversations // 10, at_once=64)
+    peaks = []
+    for _ in range(10):  # In parts, or the shop's count of payments would be what grows.
+        await converse(runtime, conversations // 10, at_once=64)
+        peaks.append(peak_mb())
     await runtime.close()
-    return early, peak_mb()
+    return peaks[0], peaks[-1]
 
 
 async def _read_all(url):
