@@ -67,7 +67,8 @@ class Agent:
         expect("`checks`", checks, Iterable, "a list of functions")
         expect("`policy`", policy, Policy | None, "a Policy")
         expect("`shadow`", shadow, Policy | None, "a Policy")
-        expect("`store`", store, str | Store, "a URL, such as 'sqlite:///agent.db'")
+        if not hasattr(store, "commit"):
+            expect("`store`", store, str, "a URL, such as 'sqlite:///agent.db'")
         expect("`instructions`", instructions, str, "a string")
         expect("`history`", history, History | None, "a History")
         expect("`settings`", settings, Settings | None, "a Settings")

@@ -5,7 +5,7 @@ and any event loop, connects on first use, and raises `StoreUnavailable` when it
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Literal, NamedTuple, Protocol
 
 from agent_runtime.core.errors import ConfigError
 
@@ -58,7 +58,6 @@ class Commit(NamedTuple):
     """What to take out of the journal before `rows` are appended."""
 
 
-@runtime_checkable
 class Store(Protocol):
     async def read(self, keys: Sequence[str]) -> list[Stored | None]:
         """The records under `keys`, in that order, as of one moment."""
