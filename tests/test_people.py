@@ -215,7 +215,8 @@ async def test_reconciling_backs_off_and_time_settles_nothing(world):
     assert [(at - looks[0]).seconds for at in looks] == [0, 5, 15, 35]
     world.wait(days=1000)
     await world.agent.sweep()
-    assert [item.kind for item in await world.agent.inbox()] == ["unknown"]
+    [item] = await world.agent.inbox()
+    assert item.finding == "OSError\nSince then: The reconcile hook cannot tell yet."
     world.found = returning("found")
     world.wait(days=1)
     await world.agent.sweep()

@@ -18,6 +18,7 @@ from agent_runtime.runtime.claims import record_deed, touch_history
 from agent_runtime.runtime.ledger import Transaction, case_of
 
 REMEMBERED = 10
+SINCE = "\nSince then: "
 
 Source = Literal["tool", "timeout", "lease", "reconcile", "resend", "reviewer"]
 
@@ -78,7 +79,9 @@ async def settle(tx: Transaction, case: Case, action: ActionRecord, report: Repo
     elif not news and (status is not Status.UNKNOWN or report.source in ("timeout", "lease")):
         return
     payload = {} if case.erased else {"finding": report.finding, "result": report.result}
-    action.finding = payload.get("finding", "")
+    # Staff need what the call itself said, beside the latest word on it.
+    first = action.finding.partition(SINCE)[0] if report.source in ("reconcile", "resend") else ""
+    action.finding = "" if case.erased else SINCE.join(filter(None, (first, report.finding)))
     action.status, action.pending = status, action.pending or report.pending
     tx.log(
         "action", case, payload, action=action.id, tool=action.tool, status=status, by=report.source

@@ -120,7 +120,7 @@ class Sweeper:
         async def decide(tx: Transaction) -> Case:
             case = await tx.case(action_id)
             if now := action_of(case, action_id):
-                if report.finding != now.finding or report.status is not now.status:
+                if not now.finding.endswith(report.finding) or report.status is not now.status:
                     await settle(tx, case, now, report)
                 if now.status is Status.UNKNOWN and now.sends == action.sends:
                     if report.source == "resend":
@@ -136,7 +136,7 @@ class Sweeper:
     ) -> Report | None:
         """Ask the hook, and then the service itself if it deduplicates. None: another worker is."""
         tool, has_facts = bound.tool, False
-        report = Report("reconcile", Status.UNKNOWN, action.finding)
+        report = Report("reconcile", Status.UNKNOWN)
         with suppress(Exception):  # A hook that looks only for the key can do without them.
             await load_facts(bound, ctx)
             has_facts = True
