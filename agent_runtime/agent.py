@@ -181,7 +181,7 @@ class Agent:
     # Staff
 
     async def approve(self, plan_id: str, *, reviewer: str, seen: str | None = None) -> Turn:
-        """With an inbox item's `token` as `seen`, it does nothing if the item has changed since."""
+        """With an inbox item's `token` as `seen`, it raises `Conflict` if the item has changed."""
         return await self._decisions.approve(plan_id, reviewer, seen)
 
     async def reject(self, plan_id: str, *, reviewer: str, reason: str = "") -> Turn:
@@ -196,9 +196,10 @@ class Agent:
         reviewer: str,
         action_id: str | None = None,
         note: str = "",
+        seen: str | None = None,
     ) -> Turn:
         """Offer the plan with these arguments changed. That is a new plan, and needs a new yes."""
-        return await self._decisions.counter(plan_id, reviewer, args, action_id, note)
+        return await self._decisions.counter(plan_id, reviewer, args, action_id, note, seen)
 
     async def resolve(
         self, action_id: str, *, applied: bool, reviewer: str, note: str = "", result: Any = None

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from agent_runtime import Conflict, Forbidden, InvalidInput, Settings
+from agent_runtime import Conflict, Forbidden, InvalidInput, Settings, escalate
 from tests.world import propose, raising, refund, returning
 
 BIG = refund(60_000)
@@ -89,6 +89,19 @@ async def test_a_no_to_something_else_leaves_an_approval_waiting(world):
     await world.say("no")
     await world.say("no thanks", {"reply": "All right."})
     assert [item.kind for item in await world.agent.inbox()] == ["approval"]
+
+
+async def test_a_counter_offer_does_not_approve_what_came_up_while_it_was_made(world):
+    plan = (await world.agreed(BIG)).plan
+
+    async def escalate_anew(ctx):
+        world.loading = None
+        world.policy.rule("refund")(lambda call: escalate("The account was flagged"))
+        await world.agent.approve(plan.id, reviewer="lee")
+
+    world.loading = escalate_anew
+    with pytest.raises(Conflict, match="has changed"):
+        await world.agent.counter(plan.id, {"cents": 55_000}, reviewer="kim")
 
 
 async def test_a_counter_offer_can_be_accepted_during_a_hand_off(world):

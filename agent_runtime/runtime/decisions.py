@@ -28,6 +28,25 @@ def _check_reviewer(tx: Transaction, reviewer: str) -> None:
         raise Forbidden("Customers cannot review their own requests. Ask another reviewer.")
 
 
+@dataclass(slots=True)
+class _Reading:
+    """What a reviewer decided on: the token they gave, or else what waited when they called."""
+
+    seen: str | None
+    first: str = ""
+
+    def still_holds(self, plan: PlanRecord) -> bool:
+        token = plan.review.token if plan.review else "none"
+        self.first = self.first or token  # After a conflict, the plan may have escalated anew.
+        if plan.review and self.seen not in (None, token):
+            raise _changed(plan)
+        return token == self.first
+
+
+def _changed(plan: PlanRecord) -> Conflict:
+    return Conflict(f"The item for {plan.id!r} has changed. Read it again in the inbox.")
+
+
 def _note(text: str) -> str:
     return check_text("note or reason", text, MAX_NOTE) if text and str(text).strip() else ""
 
@@ -66,17 +85,11 @@ class Decisions:
         return case, plan
 
     async def approve(self, plan_id: str, reviewer: str, seen: str | None) -> Turn:
-        first_read = ""
+        reading = _Reading(seen)
 
         async def decide(tx: Transaction) -> Case:
-            nonlocal first_read
             case, plan = await self._under_review(tx, plan_id, reviewer)
-            token = plan.review.token if plan.review else "none"
-            # After a conflict, the plan may have escalated anew.
-            first_read = first_read or token
-            if plan.review and seen is not None and seen != token:
-                raise Conflict(f"The item for {plan_id!r} has changed. Read it again in the inbox.")
-            if plan.review and token == first_read:
+            if reading.still_holds(plan) and plan.review:
                 covered = plan.review.escalations
                 plan.approved, plan.review = [*plan.approved, *covered], None
                 cases.give_time(tx, plan)
@@ -98,14 +111,24 @@ class Decisions:
         return await self._apply(plan_id, decide)
 
     async def counter(
-        self, plan_id: str, reviewer: str, args: Mapping[str, Any], action_id: str | None, note: str
+        self,
+        plan_id: str,
+        reviewer: str,
+        args: Mapping[str, Any],
+        action_id: str | None,
+        note: str,
+        seen: str | None,
     ) -> Turn:
+        reading = _Reading(seen)
+
         async def decide(tx: Transaction) -> Case:
             case, plan = await self._under_review(tx, plan_id, reviewer)
             if case.state in FINAL:
                 return case
             if plan.review is None or case.state is not State.CONFIRM:
                 raise Conflict(f"The plan {plan_id!r} has started, or needs no review.")
+            if not reading.still_holds(plan):
+                raise _changed(plan)
             looks = await self._amend(tx, case, plan, args, action_id)
             payload = {"note": _note(note), "args": jsonable(args)}
             tx.log("review", case, payload, decision="counter", plan=plan.id, by=reviewer)

@@ -37,6 +37,7 @@ class Rejection(_Taken):
 class Offer(_Taken):
     args: dict[str, Any]
     action_id: str | None = None
+    seen: str | None = None
     note: str = ""
 
 

@@ -84,7 +84,12 @@ async def _decide(
         case "reject":
             return await staff_api.reject(*about, Rejection(reason=text))
         case "counter":
-            offer = Offer(args=_changes(form), action_id=form.get("action_id"), note=text)
+            offer = Offer(
+                args=_changes(form),
+                action_id=form.get("action_id"),
+                note=text,
+                seen=form.get("seen"),
+            )
             return await staff_api.counter(*about, offer)
         case "applied" | "not_applied":
             found = Resolution(applied=decision == "applied", note=text)

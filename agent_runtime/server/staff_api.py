@@ -67,7 +67,12 @@ async def reject(request: Request, reviewer: Staff, plan_id: str, body: Rejectio
 async def counter(request: Request, reviewer: Staff, plan_id: str, body: Offer) -> Turn:
     """Offer the plan with these arguments changed. The customer has to agree to it."""
     turn = await agent_of(request).counter(
-        plan_id, body.args, reviewer=reviewer, action_id=body.action_id, note=body.note
+        plan_id,
+        body.args,
+        reviewer=reviewer,
+        action_id=body.action_id,
+        note=body.note,
+        seen=body.seen,
     )
     if turn.outcome:
         raise _too_late(turn)
