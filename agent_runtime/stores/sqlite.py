@@ -324,7 +324,8 @@ def _apply(db: sqlite3.Connection, commit: Commit) -> bool:
             db.execute(PUT, (key, 1, *places(lists), body))
     if commit.remove:
         db.execute(REMOVE[commit.remove], (commit.journal,))
-    db.executemany(APPEND, [(commit.journal, *row) for row in commit.rows])
+    for row in commit.rows:  # On Python 3.13.0, `executemany` can fail here as an API misuse.
+        db.execute(APPEND, (commit.journal, *row))
     return True
 
 
