@@ -34,6 +34,8 @@ def history_of(owner: str) -> str:
 class Look:
     bound: Bound
     ctx: Context
+    period: timedelta | None
+    """How much history the policy, or its shadow, reads for this tool."""
     ruling: Ruling = field(default_factory=lambda: Ruling(Decision.DENY, "runtime:unjudged"))
     line: str = ""
     facts: Any = None
@@ -71,7 +73,7 @@ class Gate:
         earlier: Sequence[Look] = (),
     ) -> Look:
         """Judge a call and journal the verdict. `earlier` are the plan's actions before it."""
-        look = Look(bound, self.context(tx, action_id))
+        look = Look(bound, self.context(tx, action_id), self._period(bound.tool.name))
         if earlier:
             look.ctx.earlier = [each.record().public() for each in earlier]
         name = bound.tool.name
@@ -98,10 +100,10 @@ class Gate:
         grounds: dict[str, Any] = {"facts": look.facts}
         if look.bound.tool.loader is None:
             grounds["no_loader"] = True
-        if history is not None and (period := self._period(look)):
+        if history is not None and look.period:
             grounds["history"] = history[-JOURNALLED_HISTORY:]
             grounds["history_length"] = len(history)
-            grounds["history_seconds"] = period.total_seconds()
+            grounds["history_seconds"] = look.period.total_seconds()
         return grounds
 
     async def _prepare(self, tx: Transaction, look: Look, wait: bool) -> Ruling | None:
@@ -128,7 +130,7 @@ class Gate:
 
     async def _read_versions(self, tx: Transaction, look: Look) -> None:
         keys = [history_of(tx.record.owner), *([look.key] if look.key else [])]
-        if look.key or self._period(look):
+        if look.key or look.period:
             found = await tx.ledger.store.read(keys)
             look.history_version = found[0].version if found[0] else 0
             if look.key and (stored := found[1]):
@@ -143,18 +145,17 @@ class Gate:
         look.facts = jsonable(look.ctx.facts)
         return None
 
-    def _period(self, look: Look) -> timedelta | None:
-        period = self.policy.period(look.bound.tool.name)
-        other = self.shadow.period(look.bound.tool.name) if self.shadow else None
+    def _period(self, tool: str) -> timedelta | None:
+        period = self.policy.period(tool)
+        other = self.shadow.period(tool) if self.shadow else None
         return max(period, other) if period and other else period or other
 
     async def _history(self, tx: Transaction, case: Case, look: Look) -> list[PastAction] | None:
-        period = self._period(look)
-        if period is None:
+        if look.period is None:
             return None
         past: dict[str, PastAction] = {}
         if look.history_version:
-            name, since = history_of(tx.record.owner), tx.now - period.total_seconds()
+            name, since = history_of(tx.record.owner), tx.now - look.period.total_seconds()
             for item in await tx.ledger.snapshot(name, since):
                 deed = load(Deed, item.key, item.body)
                 at = moment(deed.at)
