@@ -59,18 +59,17 @@ class Reader:
         lexicon = self._lexicon
         if len(text) > MAX_PLAIN_LENGTH:
             return None
-        if known := lexicon.answers.get(text):
-            return known
+        if text in lexicon.answers:
+            return lexicon.answers[text]
         if not lexicon.may_be_plain(text):
             return None
         roles = {word.role for word in lexicon.read(text)}
-        for meaning, carriers, others in _PLAIN:
-            if roles & carriers and roles - carriers <= others:
-                # Only stock phrases get here, so nothing personal is kept.
-                if len(lexicon.answers) < _MAX_REMEMBERED:
-                    lexicon.answers[text] = meaning
-                return meaning
-        return None
+        fitting = (it for it, carry, others in _PLAIN if roles & carry and roles - carry <= others)
+        meaning = next(fitting, None)
+        # Only stock words get here, so nothing personal is kept.
+        if len(lexicon.answers) < _MAX_REMEMBERED:
+            lexicon.answers[text] = meaning
+        return meaning
 
     def agrees(self, text: str, summary: str) -> bool:
         """Whether the message is a yes to the whole plan, with no refusal, condition or change.
@@ -99,7 +98,7 @@ class Reader:
 class _Lexicon(Lexicon):
     def __init__(self, languages: Sequence[Language]) -> None:
         super().__init__(languages)
-        self.answers: dict[str, Plain] = {}
+        self.answers: dict[str, Plain | None] = {}
         roles = {role for _, carriers, others in _PLAIN for role in carriers | others}
         keys = (key for key, word in self.words.items() if word.role in roles)
         self._plain_tokens = {"?", *PAUSES}.union(*keys)

@@ -7,10 +7,11 @@ guess what was erased.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from hashlib import sha256
+from itertools import count
 from typing import Any, Literal
 
 from msgspec import MsgspecError
@@ -37,8 +38,8 @@ Kind = Literal[
     "erased",
 ]
 
-Draft = tuple[Kind, str | None, State | None, dict[str, Any], dict[str, Any]]
-"""An entry before it is numbered: kind, case, state, detail and payload."""
+Heading = tuple[Kind, str | None, State | None, dict[str, Any]]
+"""What lasts of an entry: its kind, case, state and detail."""
 
 
 @dataclass(slots=True)
@@ -62,7 +63,7 @@ class Envelope(Checked):
     seq: int
     """The number of its last entry."""
     at: float
-    entries: list[tuple[Kind, str | None, State | None, dict[str, Any]]]
+    entries: list[Heading]
     digest: str
 
     @property
@@ -79,29 +80,38 @@ def _digest(payload: bytes) -> str:
     return sha256(payload).hexdigest()[:32]
 
 
-def seal(drafts: Sequence[Draft], seq: int, at: float) -> tuple[str, str]:
+def seal(
+    headings: list[Heading], payloads: list[Mapping[str, Any]], seq: int, at: float
+) -> tuple[str, str]:
     """The envelope and the payload, as they are stored."""
     # The salt also means that no two workers ever write the same hash.
-    payload = encode([os.urandom(12).hex(), *[draft[4] for draft in drafts]])
-    entries = [draft[:4] for draft in drafts]
-    envelope = Envelope(seq, at, entries, _digest(payload))
-    return encode(envelope).decode(), payload.decode()
+    payload = encode((os.urandom(12).hex(), *payloads))
+    return encode(Envelope(seq, at, headings, _digest(payload))).decode(), payload.decode()
+
+
+def read(conversation: str, envelope: str, payload: str | None) -> tuple[Envelope, list[Any]]:
+    """A link's envelope, and a payload for each of its entries: None after an erasure."""
+    head = load(Envelope, f"journal:{conversation}", envelope)
+    if payload is None:
+        return head, [None] * len(head.entries)
+    try:
+        if len(payloads := decode(payload)[1:]) == len(head.entries):
+            return head, payloads
+    except (MsgspecError, TypeError, KeyError):
+        pass
+    raise StoreError(
+        f"Entry {head.first} in the journal of {conversation!r} cannot be read, so nothing was "
+        "run. Restore it from a backup."
+    )
 
 
 def unseal(conversation: str, envelope: str, payload: str | None, hash: str) -> list[Entry]:
-    head = load(Envelope, f"journal:{conversation}", envelope)
+    head, payloads = read(conversation, envelope, payload)
     at = moment(head.at)
-    try:
-        bodies = [None] * len(head.entries) if payload is None else decode(payload)[1:]
-        return [
-            Entry(conversation, seq, at, *entry, body, hash)
-            for seq, (entry, body) in enumerate(zip(head.entries, bodies, strict=True), head.first)
-        ]
-    except (MsgspecError, ValueError, TypeError, KeyError):
-        raise StoreError(
-            f"Entry {head.first} in the journal of {conversation!r} cannot be read, so nothing was "
-            "run. Restore it from a backup."
-        ) from None
+    return [
+        Entry(conversation, seq, at, *heading, body, hash)
+        for seq, heading, body in zip(count(head.first), head.entries, payloads)
+    ]
 
 
 @dataclass(slots=True)

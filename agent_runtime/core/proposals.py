@@ -3,7 +3,8 @@
 from enum import StrEnum
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from msgspec import Struct
+from pydantic import ValidationError
 
 from agent_runtime.core.states import State
 from agent_runtime.core.values import Unfit
@@ -24,29 +25,19 @@ class Intent(StrEnum):
     """Something else as well as the plan that they just agreed to."""
 
 
-class ProposedCall(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
-
+class ProposedCall(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     tool: str
-    args: dict[str, Any] = Field(default_factory=dict)
+    args: dict[str, Any] = {}
 
 
-class Proposal(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
-
+class Proposal(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     next_state: State | None = None
     """None stays put, or asks for CONFIRM where there are actions."""
     intent: Intent | None = None
-    calls: list[ProposedCall] = Field(default_factory=list)
-    slots: dict[str, Any] = Field(default_factory=dict)
+    calls: list[ProposedCall] = []
+    slots: dict[str, Any] = {}
     """A patch: a slot that is left out or null keeps its value."""
     reply: str = ""
-
-    @field_validator("next_state", "intent", mode="before")
-    @classmethod
-    def _any_case(cls, value: object) -> object:
-        # Providers do not guarantee the letter case of an enum, even under a strict schema.
-        return value.lower() if isinstance(value, str) else value
 
 
 def explain(error: Exception) -> str:

@@ -1,14 +1,15 @@
 """What is stored: plain JSON, checked against these types whenever it is read.
 
 A conversation's record holds its unsettled cases, so one version guards all that can still move.
-Times are seconds since the epoch. Changing a field here changes the stored format.
+Times are seconds since the epoch. Defaults are left out, so changing a field or its default
+here changes the stored format.
 """
 
 from collections.abc import Callable
 from functools import cache
 from typing import Any, Literal, TypeVar
 
-from msgspec import MsgspecError, Struct, field, json
+from msgspec import MsgspecError, Struct, json
 
 from agent_runtime.core.errors import StoreError
 from agent_runtime.core.states import FINAL, Outcome, State, Status, Waiting
@@ -26,7 +27,7 @@ INVOKED = "invoke:"
 IN_DOUBT = (Status.RUNNING, Status.UNKNOWN)
 
 
-class Checked(Struct, forbid_unknown_fields=True, gc=False):
+class Checked(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     """An unknown field means a newer writer, and dropping it would lose data."""
 
 
@@ -84,7 +85,7 @@ class PlanRecord(Checked):
     """False for `invoke`, whose lines are fixed by the first look."""
     consented: bool = False
     review: Review | None = None
-    approved: list[Escalation] = field(default_factory=list)
+    approved: list[Escalation] = []
     due: float | None = None
     """When the sweep should take it further, if nobody else has."""
     postponed: int = 0
@@ -108,10 +109,10 @@ class Case(Checked):
     id: str
     state: State = State.COLLECT
     outcome: Outcome | None = None
-    slots: dict[str, Any] = field(default_factory=dict)
+    slots: dict[str, Any] = {}
     plan: PlanRecord | None = None
     plans: int = 0
-    said: list[Message] = field(default_factory=list)
+    said: list[Message] = []
     """The latest messages to the customer."""
     handed_off: float | None = None
     erased: bool = False
@@ -128,7 +129,10 @@ class Case(Checked):
     @property
     def troubled(self) -> bool:
         """An action is in doubt, or a person has yet to see a contradiction."""
-        return any(a.status in IN_DOUBT or a.contradicted is not None for a in self.actions)
+        for action in self.actions:
+            if action.status in IN_DOUBT or action.contradicted is not None:
+                return True
+        return False
 
     @property
     def settled(self) -> bool:
@@ -140,8 +144,9 @@ class Case(Checked):
             return Waiting.CUSTOMER
         if self.handed_off is not None or (self.plan and self.plan.review):
             return Waiting.STAFF
-        if any(action.status is Status.UNKNOWN for action in self.actions):
-            return Waiting.RECONCILIATION
+        for action in self.actions:
+            if action.status is Status.UNKNOWN:
+                return Waiting.RECONCILIATION
         return None
 
     def due(self) -> list[float]:
@@ -188,16 +193,16 @@ class Conversation(Checked):
     seq: int = 0
     head: str = ""
     """The number and the hash of the journal's last entry."""
-    cases: list[Case] = field(default_factory=list)
+    cases: list[Case] = []
     """The unsettled ones, oldest first."""
     latest: str | None = None
     """The case that last heard or said something."""
     asking: str | None = None
     """The plan whose summary is the last thing said, and when it was said."""
     asked: float = 0
-    done: list[Action] = field(default_factory=list)
+    done: list[Action] = []
     """The last few actions that took effect."""
-    outbox: list[Notice] = field(default_factory=list)
+    outbox: list[Notice] = []
     window: int = 0
     """The model's history starts after this entry, and `summary` stands for what came before."""
     summary: str = ""
@@ -211,6 +216,8 @@ class Conversation(Checked):
     """The number of the last entry that was erased."""
     notifies: bool = False
     """A worker with an `on_turn` serves it, so others must keep turns for that one."""
+    taken: dict[str, str] = {}
+    """The latest message ids, each with the case that took it. Older ones have a `Seen`."""
 
     def spend(self, usage: Usage) -> None:
         self.model_calls += usage.model_calls
@@ -259,11 +266,11 @@ class Seen(Checked):
 
 
 class Resource(Checked):
-    holders: dict[str, float] = field(default_factory=dict)
+    holders: dict[str, float] = {}
     """Action id to the end of its lease. A holder without a live lease is in doubt."""
-    last: dict[str, str] = field(default_factory=dict)
+    last: dict[str, str] = {}
     """Action id to fingerprint, for the last plan that took effect here."""
-    ruled_out: dict[str, str] = field(default_factory=dict)
+    ruled_out: dict[str, str] = {}
     """The same for the last few that a reviewer called "not applied", and that may yet land."""
 
 

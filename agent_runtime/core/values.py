@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any, TypeVar
 
+from msgspec import DecodeError
+from msgspec.json import Encoder, decode
 from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
@@ -46,7 +48,8 @@ def check_id(what: str, value: str) -> str:
 
 
 def check_text(what: str, text: str, limit: int) -> str:
-    expect(f"The {what}", text, str, "a string", InvalidInput)
+    if type(text) is not str:
+        expect(f"The {what}", text, str, "a string", InvalidInput)
     if not text.strip():
         raise InvalidInput(f"The {what} is empty.")
     if len(text) > limit:
@@ -60,7 +63,12 @@ def encodable(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    return _UNPRINTABLE.sub(" ", text).strip()
+    return (text if text.isprintable() else _UNPRINTABLE.sub(" ", text)).strip()
+
+
+def sentence(text: str) -> str:
+    """With a full stop, where it is in Latin letters and lacks one."""
+    return f"{text}." if text.isascii() and text[-1:].isalnum() else text
 
 
 def describe(error: BaseException) -> str:
@@ -80,18 +88,18 @@ def digest(*parts: str) -> str:
 
 
 def fingerprint(tool: str, args: dict[str, Any]) -> str:
-    return digest(tool, _canonical(args))
+    return digest(tool, _canonical(args).decode())
 
 
-_canonical = json.JSONEncoder(sort_keys=True).encode
+_canonical = Encoder(order="sorted").encode
 
 
 def _parse(data: bytes) -> Any:
     """Read JSON, unless it nests so deeply that a record holding it could not be read back."""
-    if data.count(b"[") + data.count(b"{") > MAX_DEPTH:
+    if len(data) > 2 * MAX_DEPTH and data.count(b"[") + data.count(b"{") > MAX_DEPTH:
         room = 200 - MAX_DEPTH  # Pydantic's parser stops at 200 levels.
         from_json(b"[" * room + data + b"]" * room)
-    return from_json(data, allow_inf_nan=False)
+    return decode(data)
 
 
 def jsonable(value: object, depth: int = 0) -> Any:
@@ -140,6 +148,6 @@ def _fit(value: object) -> bytes | None:
         if len(data) <= MAX_ARGUMENT_BYTES:
             _parse(data)
             return data
-    except ValueError:
+    except (ValueError, DecodeError):
         pass
     return None

@@ -4,10 +4,10 @@ import asyncio
 import contextvars
 import inspect
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, Generic, cast, get_origin
 
 from typing_extensions import TypeVar
@@ -17,6 +17,9 @@ from agent_runtime.core.turns import Action
 from agent_runtime.core.values import check_id
 
 Deps = TypeVar("Deps", default=Any)
+
+Before = Callable[[], None] | None
+"""Runs at the last moment, in the thread that makes the call."""
 
 
 @dataclass(slots=True)
@@ -63,21 +66,27 @@ def is_async(function: Callable[..., Any]) -> bool:
     )
 
 
-async def _dispatch(function: Callable[[], Any], on_loop: bool) -> Any:
+def _in_thread(function: Callable[..., Any], arguments: dict[str, Any], before: Before) -> Any:
+    try:
+        if before:
+            before()
+        return function(**arguments)
+    except StopIteration as error:  # A future cannot carry it, and would never finish.
+        raise RuntimeError("StopIteration") from error
+
+
+async def _dispatch(
+    function: Callable[..., Any], arguments: dict[str, Any], on_loop: bool, before: Before = None
+) -> Any:
     """Whatever the function does, the caller gets its real result or an ordinary exception."""
-
-    def run() -> Any:
-        try:
-            return function()
-        except StopIteration as error:  # A future cannot carry it, and would never finish.
-            raise RuntimeError("StopIteration") from error
-
     try:
         if on_loop:
-            result = function()
+            if before:
+                before()
+            result = function(**arguments)
         else:
-            loop, context = asyncio.get_running_loop(), contextvars.copy_context()
-            result = await loop.run_in_executor(_threads(os.getpid()), context.run, run)
+            job = partial(contextvars.copy_context().run, _in_thread, function, arguments, before)
+            result = await asyncio.get_running_loop().run_in_executor(_threads(os.getpid()), job)
         # A forgotten `await` hands back work that has not been done yet.
         while hasattr(result, "__await__"):
             result = await result
@@ -121,26 +130,15 @@ class Hook:
                     f"It can take: {', '.join(['ctx', *offered])}."
                 )
 
-    async def __call__(
-        self,
-        ctx: Context,
-        values: Mapping[str, Any],
-        before: Callable[[], None] | None = None,
-        inline: bool = False,
-    ) -> Any:
-        """`before` runs at the last moment, in the thread that makes the call."""
-        arguments = {name: values[name] for name in self._names}
-        if self._context:
-            arguments[self._context] = ctx
-
-        def call() -> Any:
-            if before:
-                before()
-            return self.function(**arguments)
-
-        return await _dispatch(call, self.is_async or inline)
+    def __call__(
+        self, ctx: Context, values: Mapping[str, Any], before: Before = None, inline: bool = False
+    ) -> Coroutine[Any, Any, Any]:
+        arguments = {self._context: ctx} if self._context else {}
+        for name in self._names:
+            arguments[name] = values[name]
+        return _dispatch(self.function, arguments, self.is_async or inline, before)
 
 
 async def call(function: Callable[..., Any], *args: Any, inline: bool = False) -> Any:
     """Call a function that may be async and, unless it is `inline`, may block."""
-    return await _dispatch(lambda: function(*args), inline or is_async(function))
+    return await _dispatch(lambda: function(*args), {}, inline or is_async(function))

@@ -1,12 +1,13 @@
 """The policy: typed rules that allow, escalate or deny one call. An error never allows."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, Generic
 
+from msgspec import Struct
 from typing_extensions import TypeVar
 
 from agent_runtime.core.errors import ConfigError
@@ -92,14 +93,13 @@ class Rule:
     history: timedelta | None
 
 
-@dataclass(slots=True)
-class Ruling:
+class Ruling(Struct, gc=False):
     """All the rules' verdicts on one call, combined."""
 
     decision: Decision
     rule: str
     reason: str = ""
-    escalations: list[tuple[str, str]] = field(default_factory=list)
+    escalations: list[tuple[str, str]] = []
     """Each rule that escalated, with its reason."""
     error: str | None = None
 
@@ -174,7 +174,9 @@ class Policy:
         ruling = Ruling(Decision.ALLOW, "allow" if call.tool in self.allowed else "")
         for rule in self.rules.get(call.tool, ()):
             call.past = None
-            if rule.history:
+            if rule.history and not history:
+                call.past = []
+            elif rule.history:
                 since = call.now - rule.history
                 past = [a for a in history if a.at >= since or a.status in IN_DOUBT]
                 call.past = [action for action in past if not action.erased]

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
+from msgspec import Struct
 from pydantic import BaseModel
 
 from agent_runtime.core.errors import ConfigError
@@ -15,11 +15,10 @@ from agent_runtime.core.values import jsonable, one_line
 from agent_runtime.gate.policy import Policy
 from agent_runtime.gate.tools import Tool
 
-_SCALARS = (str, int, float, type(None))
+_SCALARS = {str, int, float, bool, type(None)}
 
 
-@dataclass(slots=True)
-class Bound:
+class Bound(Struct, gc=False):
     """A call that has passed the registry."""
 
     tool: Tool[..., Any]
@@ -66,14 +65,16 @@ class Registry:
         return self.tools[name]
 
     def bind(self, name: str, args: Mapping[str, Any]) -> Bound:
-        tool = self.find(name)
+        tool = self.tools.get(name) or self.find(name)
         try:
             model = tool.validate(args)
             plain = model.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
         except Exception as error:  # A user's validator can raise anything.
             raise Refused(f"Bad arguments for `{name}`: {explain(error)}.") from None
-        flat = all(isinstance(value, _SCALARS) for value in model.__dict__.values())
-        values = dict(model.__dict__) if flat else deepcopy(model.__dict__)
+        values = model.__dict__
+        values = (
+            values.copy() if _SCALARS.issuperset(map(type, values.values())) else deepcopy(values)
+        )
         return Bound(tool, model, plain, args, values)
 
     def rebind(self, action: ActionRecord) -> Bound | None:

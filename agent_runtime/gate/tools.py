@@ -1,6 +1,5 @@
 """Tools and their risk. A function's signature is its schema, and nothing else gets through."""
 
-import asyncio
 import inspect
 import logging
 from collections.abc import Callable, Mapping
@@ -15,6 +14,7 @@ from pydantic_core import to_json
 
 from agent_runtime.core.errors import ConfigError
 from agent_runtime.core.values import digest, expect, one_line, strictly
+from agent_runtime.core.waiting import within
 from agent_runtime.gate.hooks import Context, Hook, is_context
 from agent_runtime.gate.templates import Template
 
@@ -157,8 +157,7 @@ class Tool(Generic[P, R]):
     async def _render(self, wording: Template | Hook, ctx: Context, values: dict[str, Any]) -> str:
         if isinstance(wording, Template):
             return one_line(wording.render(values))
-        async with asyncio.timeout(self.timeout):
-            text = one_line(await wording(ctx, values, inline=True))
+        text = one_line(await within(self.timeout, wording(ctx, values, inline=True)))
         if not text:
             raise ValueError("The line is empty.")
         return text
@@ -229,6 +228,8 @@ def _values(ctx: Context, args: BaseModel) -> dict[str, Any]:
 
 def _append(line: str, args: BaseModel, shown: set[str]) -> str:
     """Add the arguments that a line leaves out, so that nothing is agreed to unseen."""
+    if shown.issuperset(args.__dict__):
+        return one_line(line)
     fields = type(args).model_fields
     rest = [
         f"{name}: {value if isinstance(value, str) else to_json(value).decode()}"

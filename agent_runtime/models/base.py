@@ -1,8 +1,10 @@
 """The one interface that every model has, whoever serves it. Users can implement it too."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, Protocol
+
+from msgspec import Struct, field
 
 from agent_runtime.core.usage import Usage
 
@@ -15,8 +17,7 @@ class ToolSpec:
     """A JSON Schema."""
 
 
-@dataclass(slots=True)
-class ToolCall:
+class ToolCall(Struct, gc=False):
     id: str
     name: str
     arguments: str
@@ -31,8 +32,7 @@ class Opaque:
     data: Any
 
 
-@dataclass(slots=True)
-class ChatMessage:
+class ChatMessage(Struct, gc=False):
     role: Literal["user", "assistant", "tool"]
     text: str
     calls: Sequence[ToolCall] = ()
@@ -44,8 +44,7 @@ class ChatMessage:
     """A user message that the runtime wrote, not the customer."""
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct, gc=False):
     system: str
     messages: list[ChatMessage]
     tools: Sequence[ToolSpec] = ()
@@ -55,12 +54,11 @@ class Request:
     max_tokens: int = 1024
 
 
-@dataclass(slots=True)
-class Response:
+class Response(Struct, gc=False):
     text: str = ""
     calls: Sequence[ToolCall] = ()
     stop: Literal["done", "truncated", "refused"] = "done"
-    usage: Usage = field(default_factory=lambda: Usage(model_calls=1))
+    usage: Usage = field(default_factory=lambda: Usage(1))
     opaque: Opaque | None = None
     model: str = ""
     """The name of the model that answered, where that is one of several."""

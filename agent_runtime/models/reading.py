@@ -113,8 +113,10 @@ def _decode(text: str, start: int) -> tuple[Any, int]:
     except RecursionError:
         raise Refused(TOO_DEEP) from None
     source = text[start:end]
-    if source.count("{") + source.count("[") > MAX_DEPTH:
+    if end - start > 2 * MAX_DEPTH and source.count("{") + source.count("[") > MAX_DEPTH:
         _check_depth(value)
+    if source.isascii() and "\\u" not in source:
+        return value, end
     try:
         escaped = "\\ud" in source or "\\uD" in source
         (json.dumps(value, ensure_ascii=False) if escaped else source).encode()

@@ -7,8 +7,10 @@ answer is held to its schema, to JSON, or by the prompt alone.
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
+
+from msgspec.structs import replace
 
 from agent_runtime.core.proposals import Refused
 from agent_runtime.models.base import ChatMessage, ToolCall, ToolSpec

@@ -3,27 +3,28 @@
 It decides and stages. Nothing here is committed, and nothing runs.
 """
 
-from dataclasses import dataclass, field
+from msgspec import Struct
 
 from agent_runtime.core.consent import Plain, Reader
 from agent_runtime.core.proposals import Intent
-from agent_runtime.core.records import Case, PlanRecord, Seen
+from agent_runtime.core.records import Case, PlanRecord
 from agent_runtime.core.states import Outcome, State
 from agent_runtime.core.turns import Author
 from agent_runtime.runtime import cases
-from agent_runtime.runtime.ledger import Transaction, message_key
+from agent_runtime.runtime.ledger import Transaction
 from agent_runtime.runtime.vetting import Accepted
 
+_NO = (Plain.NO, Plain.WITHDRAW)
 
-@dataclass(slots=True)
-class Answering:
+
+class Answering(Struct, gc=False):
     tx: Transaction
     reader: Reader
     text: str
     message_id: str | None
     showing: tuple[str | None, float] | None
     """Which plan's summary was the last thing said when the message arrived, and when."""
-    others: list[Case] = field(default_factory=list)
+    others: list[Case] = []
     """Other cases that it ended, which the customer hears of first."""
     more: bool = False
     """It was a yes that also asks for something else."""
@@ -32,7 +33,7 @@ class Answering:
         """The message's case, and whether it has had its answer."""
         tx, record = self.tx, self.tx.record
         plain, case = self.reader.plain(self.text), record.open_case
-        says_no = plain in (Plain.NO, Plain.WITHDRAW)
+        says_no = plain in _NO
         if case and case.plan and cases.expire(tx, case):
             if says_no or plain is Plain.YES or self.reader.agrees(self.text, case.plan.summary):
                 return self._hear(case), True
@@ -61,14 +62,16 @@ class Answering:
 
     def _hear(self, case: Case) -> Case:
         payload = {"text": self.text}
-        self.tx.log("message", case, payload, author=Author.CUSTOMER, message_id=self.message_id)
+        self.tx.log(
+            "message", case, {"author": Author.CUSTOMER, "message_id": self.message_id}, payload
+        )
         return self._take(case)
 
     def _take(self, case: Case) -> Case:
         """A repeat of the message will get this case's present turn."""
         self.tx.attend(case)
         if self.message_id is not None:
-            self.tx.write(message_key(self.tx.record.id, self.message_id), Seen(case.id))
+            self.tx.record.taken[self.message_id] = case.id
         return case
 
     def _yes(self, case: Case, plan: PlanRecord, agreed: bool, by: str) -> bool:
@@ -138,7 +141,7 @@ class Answering:
     def ask_to_resend(self, case: Case) -> None:
         self.tx.say(case, "model_down")
         if self.message_id is not None:  # Sending it again must reach the model.
-            del self.tx.writes[message_key(self.tx.record.id, self.message_id)]
+            del self.tx.record.taken[self.message_id]
 
 
 def _over_budget(tx: Transaction) -> bool:

@@ -58,7 +58,7 @@ def propose(tx: Transaction, case: Case, actions: list[ActionRecord]) -> PlanRec
     plan = case.plan = PlanRecord(next_plan_id(case), actions, expires)
     case.plans += 1
     listed = [{"id": a.id, "tool": a.tool, "args": a.args, "line": a.line} for a in actions]
-    tx.log("plan", case, {"actions": listed}, plan=plan.id)
+    tx.log("plan", case, {"plan": plan.id}, {"actions": listed})
     if case.state is State.COLLECT:
         tx.move(case, State.CONFIRM)
     return plan
@@ -80,7 +80,7 @@ def consent(tx: Transaction, case: Case, plan: PlanRecord, by: str) -> None:
     give_time(tx, plan)
     tx.attend(case)
     tx.record.asking = None
-    tx.log("consent", case, {}, plan=plan.id, by=by)
+    tx.log("consent", case, {"plan": plan.id, "by": by})
 
 
 def give_time(tx: Transaction, plan: PlanRecord) -> None:

@@ -1,8 +1,11 @@
 """One customer message, from its arrival to the commit that answers it."""
 
 import asyncio
-from collections import deque
+from collections.abc import Coroutine
 from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import Struct
 
 from agent_runtime.core.consent import Reader
 from agent_runtime.core.errors import ConfigError, InvalidInput, ModelError, OutputError
@@ -16,7 +19,7 @@ from agent_runtime.runtime.answers import Answering
 from agent_runtime.runtime.deliberation import Abandoned, Deliberation, Proposer
 from agent_runtime.runtime.executor import CONFLICT, Executor
 from agent_runtime.runtime.ledger import Transaction
-from agent_runtime.runtime.queue import Place
+from agent_runtime.runtime.queue import Place, join
 from agent_runtime.runtime.streaming import Emit
 from agent_runtime.runtime.tasks import log
 
@@ -26,16 +29,16 @@ class Chat:
     executor: Executor
     proposer: Proposer | None
     reader: Reader
-    lines: dict[object, deque[Place]] = field(default_factory=dict)
+    lines: dict[object, list[Place]] = field(default_factory=dict)
 
-    async def take(
+    def take(
         self,
         conversation: str,
         text: str,
         user: str | None,
         message_id: str | None,
         emit: Emit | None = None,
-    ) -> Turn:
+    ) -> Coroutine[Any, Any, Turn]:
         if self.proposer is None:
             raise ConfigError("This agent has no model, so it can only `invoke`. Give it one.")
         if check_id("conversation id", conversation).startswith(INVOKED):
@@ -47,31 +50,10 @@ class Chat:
         text = check_text("message", text, self.executor.ledger.settings.message_chars)
         arrival = _Arrival(self, self.proposer, conversation, text, user, message_id, emit)
         telemetry.find_providers()
-        with telemetry.span("turn", "", conversation=conversation) as span:
-            turn = await arrival.answer()
-            if arrival.more:
-                rest = _Arrival(self, self.proposer, conversation, text, user, rest_only=True)
-                turn = await self._follow_up(turn, rest)
-            span.set(turn=turn)
-        return turn
-
-    async def _follow_up(self, receipt: Turn, rest: "_Arrival") -> Turn:
-        """Go on with what a message asked for besides its yes."""
-        try:
-            turn = await rest.answer()
-        except BaseException:
-            outbox = self.executor.outbox
-            self.executor.tasks.spawn(outbox.announce(receipt.conversation, receipt.reference))
-            raise
-        turn.usage.add(receipt.usage)
-        # The outcome of the yes stays in view, unless the rest has led somewhere itself.
-        main = receipt if turn.state is State.COLLECT else turn
-        main.messages, main.usage = [*receipt.messages, *turn.messages], turn.usage
-        return main
+        return telemetry.traced("turn", "", arrival.answer())
 
 
-@dataclass(slots=True)
-class _Arrival:
+class _Arrival(Struct, gc=False):
     chat: Chat
     proposer: Proposer
     conversation: str
@@ -83,11 +65,11 @@ class _Arrival:
     """The message is on the record, and its yes has been dealt with."""
     more: bool = False
     showing: tuple[str | None, float] | None = None
-    abandoned: list[Abandoned] = field(default_factory=list)
+    abandoned: list[Abandoned] = []
 
     async def answer(self) -> Turn:
         ledger = self.chat.executor.ledger
-        arrived, place, attempt = ledger.now(), Place(self.chat.lines, self.conversation), 0
+        arrived, place, attempt = ledger.now(), join(self.chat.lines, self.conversation), 0
         try:
             if place.called:
                 await place.called
@@ -103,10 +85,26 @@ class _Arrival:
                     self.showing = tx.record.asking, tx.record.asked
                 tx.on_commit = place.leave
                 if turn := await self._attempt(tx):
-                    return turn
+                    break
                 attempt += 1
         finally:
             place.leave()
+        return await self._follow_up(turn) if self.more else turn
+
+    async def _follow_up(self, receipt: Turn) -> Turn:
+        """Go on with what a message asked for besides its yes."""
+        rest = _Arrival(self.chat, self.proposer, self.conversation, self.text, self.user)
+        rest.rest_only, executor = True, self.chat.executor
+        try:
+            turn = await rest.answer()
+        except BaseException:
+            executor.tasks.spawn(executor.outbox.announce(self.conversation, receipt.reference))
+            raise
+        turn.usage.add(receipt.usage)
+        # The outcome of the yes stays in view, unless the rest has led somewhere itself.
+        main = receipt if turn.state is State.COLLECT else turn
+        main.messages, main.usage = [*receipt.messages, *turn.messages], turn.usage
+        return main
 
     async def _attempt(self, tx: Transaction) -> Turn | None:
         for each in self.abandoned:
@@ -124,13 +122,13 @@ class _Arrival:
             return CONFLICT
         for each in self.abandoned:
             turn.usage.add(each.usage)
-        for other in reversed(answering.others):
+        for other in answering.others[::-1]:
             turn.messages[:0] = other.said
-        self.more = answering.more
+        self.more = answering.more and not self.rest_only
         return turn
 
     async def _with_model(self, tx: Transaction, case: Case, answering: Answering) -> Turn | None:
-        talk = Deliberation(self.proposer, tx, case, self.text, self.emit, self.rest_only)
+        talk = Deliberation.of(self.proposer, tx, case, self.text, self.emit, self.rest_only)
         try:
             case = await _deliberate(talk, answering)
         except asyncio.CancelledError:
@@ -140,11 +138,11 @@ class _Arrival:
         if not await tx.commit():
             self.abandoned.append(await talk.abandon(cancelled=False))
             return CONFLICT
-        turn = tx.turn(case)
-        if case.state is State.CONFIRM and not case.open:
-            # The consent has a commit of its own, so losing a race for the resource costs no call.
-            apply = self.chat.executor.apply
-            turn = await apply(self.conversation, lambda tx: tx.case(case.id), unheard=False)
+        if case.open or case.state is not State.CONFIRM:
+            return tx.turn(case, talk.usage)
+        # The consent has a commit of its own, so losing a race for the resource costs no call.
+        apply = self.chat.executor.apply
+        turn = await apply(self.conversation, lambda tx: tx.case(case.id), unheard=False)
         turn.usage = talk.usage
         return turn
 
@@ -169,7 +167,7 @@ async def _deliberate(talk: Deliberation, answering: Answering) -> Case:
         answering.give_up(case, talk.denial)
     except ModelError as error:
         log.warning("The model is unavailable: %s", error)
-        tx.log("abandoned", case, {"error": describe(error)}, why="model", usage=Usage())
+        tx.log("abandoned", case, {"why": "model", "usage": Usage()}, {"error": describe(error)})
         answering.ask_to_resend(case)
     tx.record.spend(talk.usage)
     if case.open and case.plan and not (case.said and tx.record.asking == case.plan.id):

@@ -4,11 +4,12 @@ A claim marks the action running, holds its resource and counts it in its user's
 commit that is conditional on what the look read. Only the worker whose commit wins may call.
 """
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from agent_runtime.core.records import ActionRecord, Case, Deed, PlanRecord, Review
 from agent_runtime.core.states import FINAL, Outcome, State, Status
 from agent_runtime.core.turns import Escalation
+from agent_runtime.core.values import sentence
 from agent_runtime.gate.policy import Decision
 from agent_runtime.runtime import cases
 from agent_runtime.runtime.ledger import Transaction
@@ -16,15 +17,13 @@ from agent_runtime.runtime.looks import Gate, Look, history_of
 from agent_runtime.stores.base import NEVER, Write
 
 
-@dataclass(slots=True)
-class Claim:
+class Claim(Struct, gc=False):
     look: Look
     send_by: float
     """Past this, the call's timeout would outlast its lease, so it is not made."""
 
 
-@dataclass(slots=True)
-class Busy:
+class Busy(Struct, gc=False):
     """A running action holds a resource that the plan needs."""
 
     key: str
@@ -82,7 +81,7 @@ async def _second_look(
     else:
         ruling = gate.denial(tx, "withdrawn_tool")
         gate.log(tx, case, ruling, "run", action.tool, action.args, action.id, {})
-    cases.end(tx, case, Outcome.DENIED, reason=ruling.reason)
+    cases.end(tx, case, Outcome.DENIED, reason=sentence(ruling.reason))
     return None
 
 
@@ -110,7 +109,7 @@ def _claim(gate: Gate, tx: Transaction, case: Case, action: ActionRecord, look: 
     if case.state is State.CONFIRM:
         tx.move(case, State.EXECUTE)
     tx.attend(case)
-    tx.log("action", case, {}, action=action.id, tool=action.tool, status=action.status)
+    tx.log("action", case, {"action": action.id, "tool": action.tool, "status": action.status})
     if look.key:
         look.resource.holders[action.id] = action.lease
         tx.write(look.key, look.resource, look.version)

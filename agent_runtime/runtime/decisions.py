@@ -94,7 +94,12 @@ class Decisions:
                 plan.approved, plan.review = [*plan.approved, *covered], None
                 cases.give_time(tx, plan)
                 payload = {"escalations": covered}
-                tx.log("review", case, payload, decision="approve", plan=plan.id, by=reviewer)
+                tx.log(
+                    "review",
+                    case,
+                    {"decision": "approve", "plan": plan.id, "by": reviewer},
+                    payload,
+                )
             return case
 
         return await self._apply(plan_id, decide)
@@ -104,7 +109,9 @@ class Decisions:
             case, plan = await self._under_review(tx, plan_id, reviewer)
             if plan.review or case.state is State.CONFIRM:
                 payload = {"note": _note(reason)}
-                tx.log("review", case, payload, decision="reject", plan=plan.id, by=reviewer)
+                tx.log(
+                    "review", case, {"decision": "reject", "plan": plan.id, "by": reviewer}, payload
+                )
                 cases.end(tx, case, Outcome.REJECTED)
             return case
 
@@ -131,7 +138,9 @@ class Decisions:
                 raise _changed(plan)
             looks = await self._amend(tx, case, plan, args, action_id)
             payload = {"note": _note(note), "args": jsonable(args)}
-            tx.log("review", case, payload, decision="counter", plan=plan.id, by=reviewer)
+            tx.log(
+                "review", case, {"decision": "counter", "plan": plan.id, "by": reviewer}, payload
+            )
             saw = {(each.rule, each.reason) for each in plan.review.escalations}
             offer = cases.propose(tx, case, [look.record() for look in looks])
             offer.approved = [e for e in escalations(looks) if (e.rule, e.reason) in saw]
@@ -197,7 +206,9 @@ class Decisions:
             action.contradicted = None
             decision = "applied" if applied else "not_applied"
             payload = {"note": _note(note)}
-            tx.log("review", case, payload, decision=decision, action=action_id, by=reviewer)
+            tx.log(
+                "review", case, {"decision": decision, "action": action_id, "by": reviewer}, payload
+            )
             report = Report("reviewer", status, result=jsonable(result) if applied else None)
             await settle(tx, case, action, report)
             return case
@@ -216,7 +227,7 @@ class Decisions:
                 raise Conflict(f"The conversation {conversation!r} has not been handed off.")
             if text is None:
                 case.handed_off, tx.record.model_calls, tx.record.tokens = None, 0, 0
-                tx.log("review", case, {}, decision="release", by=reviewer)
+                tx.log("review", case, {"decision": "release", "by": reviewer})
                 tx.say(case, "released")
             else:
                 reply = check_text("reply", text, tx.settings.message_chars)

@@ -1,18 +1,20 @@
 """The model's part of a turn: it looks things up and proposes until a proposal is accepted."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
+
 from agent_runtime.core.errors import ContextOverflow, ModelError, OutputError
 from agent_runtime.core.proposals import Intent, Proposal
-from agent_runtime.core.records import Case
+from agent_runtime.core.records import Case, dump
 from agent_runtime.core.states import State
 from agent_runtime.core.turns import Progress
 from agent_runtime.core.usage import Usage
-from agent_runtime.core.values import cut, describe, encodable, jsonable
-from agent_runtime.gate.tools import Risk
+from agent_runtime.core.values import cut, describe, encodable, jsonable, sentence
+from agent_runtime.core.waiting import within
 from agent_runtime.models.asking import ask
 from agent_runtime.models.base import (
     ChatMessage,
@@ -23,14 +25,15 @@ from agent_runtime.models.base import (
     estimate_tokens,
 )
 from agent_runtime.models.history import History, tokens_in
+from agent_runtime.models.proposing import read_proposal
 from agent_runtime.runtime import telemetry
 from agent_runtime.runtime.briefing import Briefing
 from agent_runtime.runtime.ledger import Transaction
 from agent_runtime.runtime.looks import Gate, Look
-from agent_runtime.runtime.prompt import Prompt, as_text, result_text
+from agent_runtime.runtime.prompt import Prompt, result_text
 from agent_runtime.runtime.streaming import Emit, LiveReply
 from agent_runtime.runtime.tasks import log
-from agent_runtime.runtime.vetting import Accepted, Check, Denied, Vetting, read_proposal
+from agent_runtime.runtime.vetting import Accepted, Check, Denied, Vetting
 
 JOURNALLED_CHARS = 20_000
 
@@ -51,38 +54,51 @@ class Abandoned:
     """What a turn that will not commit has spent and judged."""
 
     usage: Usage
-    verdicts: list[tuple[dict[str, Any], dict[str, Any]]]
+    verdicts: list[tuple[dict[str, Any], Mapping[str, Any]]]
     read_at: int
 
     def log(self, tx: Transaction) -> None:
         detail = {"why": "turn", "usage": self.usage, "verdicts": [d for d, _ in self.verdicts]}
         erased_since = tx.record.erased > self.read_at
         payload = {} if erased_since else {"verdicts": [payload for _, payload in self.verdicts]}
-        tx.drafts.append(("abandoned", None, None, detail, payload))
+        tx.log("abandoned", None, detail, payload)
         tx.record.spend(self.usage)
 
 
-class Deliberation:
-    def __init__(
-        self,
+class Deliberation(Struct):
+    proposer: Proposer
+    tx: Transaction
+    case: Case
+    text: str
+    emit: Emit | None
+    usage: Usage
+    _read_at: int
+    _prompt: Prompt
+    _vetting: Vetting
+    _live: LiveReply | None
+    denial: str | None = None
+    """Why the gate denied the last calls that were proposed, if it did."""
+    _action_denied: bool = False
+    _rounds: int = 0
+    _retrying: bool = False
+
+    @staticmethod
+    def of(
         proposer: Proposer,
         tx: Transaction,
         case: Case,
         text: str,
         emit: Emit | None,
         rest_only: bool,
-    ) -> None:
-        self.proposer, self.tx, self.case, self.text, self.emit = proposer, tx, case, text, emit
-        self.usage = Usage()
-        self.denial: str | None = None
-        """Why the gate denied the last calls that were proposed, if it did."""
-        self._action_denied = False
-        self._read_at = tx.record.seq
-        self._prompt = Prompt(proposer.briefing, tx, rest_only)
-        self._vetting = Vetting(proposer.gate, proposer.briefing, proposer.checks, tx, case, text)
-        self._live = LiveReply(self._vetting, emit) if emit else None
-        self._rounds = 0
-        self._retrying = False
+    ) -> "Deliberation":
+        briefing = proposer.briefing
+        request = Request(briefing.system, [], briefing.tools, briefing.schema)
+        prompt = Prompt(tx, request, rest_only)
+        vetting = Vetting(proposer.gate, briefing, proposer.checks, tx, case, text)
+        live = LiveReply(vetting, emit) if emit else None
+        return Deliberation(
+            proposer, tx, case, text, emit, Usage(), tx.record.seq, prompt, vetting, live
+        )
 
     async def run(self) -> Accepted:
         """Raises `OutputError` if no proposal is accepted, and `ModelError` if none comes."""
@@ -94,8 +110,9 @@ class Deliberation:
     async def abandon(self, cancelled: bool) -> Abandoned:
         if self._live and not cancelled:
             await self._live.take_back()
+        entries = zip(self.tx.headings, self.tx.payloads, strict=True)
         verdicts = [
-            (detail, payload) for kind, _, _, detail, payload in self.tx.drafts if kind == "verdict"
+            (detail, payload) for (kind, *_, detail), payload in entries if kind == "verdict"
         ]
         return Abandoned(self.usage, verdicts, self._read_at)
 
@@ -115,10 +132,10 @@ class Deliberation:
             if not accepted.lookups:
                 return accepted
             results = await self._look_up(accepted.lookups)
-            if any(look.ctx.handed_off for look in accepted.lookups):
-                return Accepted(Proposal(intent=Intent.HAND_OFF), State.FAILED, accepted.slots)
-            registry = self.proposer.gate.registry
-            if any(registry.tools[c.tool].risk is not Risk.READ for c in accepted.proposal.calls):
+            for look in accepted.lookups:
+                if look.ctx.handed_off:
+                    return Accepted(Proposal(intent=Intent.HAND_OFF), State.FAILED, accepted.slots)
+            if len(accepted.lookups) < len(accepted.proposal.calls):  # The rest are actions.
                 return accepted
             self._rounds += 1
             prompt.request.messages += self._exchange(accepted, response, results)
@@ -133,22 +150,22 @@ class Deliberation:
                 if not self._prompt.shrink():
                     raise OutputError("The message alone is too long for the model.") from None
 
-    async def _generate(self, request: Request, live: LiveReply | None = None) -> Response:
+    def _generate(self, request: Request, live: LiveReply | None = None) -> Awaitable[Response]:
+        return telemetry.traced("model", self.proposer.model.name, self._call_model(request, live))
+
+    async def _call_model(self, request: Request, live: LiveReply | None) -> Response:
         model = self.proposer.model
-        with telemetry.span("model", model.name) as span:
-            try:
-                response = await model.generate(request, live.feed if live else None)
-            except asyncio.CancelledError:
-                # A provider reports usage last, so a closed stream's can only be estimated.
-                sent = estimate_tokens(request.system) + tokens_in(request.messages)
-                self.usage.add(Usage(1, sent, estimate_tokens(live.text) if live else 0))
-                raise
-            except ModelError:
-                raise
-            except Exception as error:  # A user's own model can raise anything.
-                raise ModelError(f"{model.name} raised {type(error).__name__}.") from error
-            span.set(response=response)
-        return response
+        try:
+            return await model.generate(request, live.feed if live else None)
+        except asyncio.CancelledError:
+            # A provider reports usage last, so a closed stream's can only be estimated.
+            sent = estimate_tokens(request.system) + tokens_in(request.messages)
+            self.usage.add(Usage(1, sent, estimate_tokens(live.text) if live else 0))
+            raise
+        except ModelError:
+            raise
+        except Exception as error:  # A user's own model can raise anything.
+            raise ModelError(f"{model.name} raised {type(error).__name__}.") from error
 
     async def _accept(self, response: Response) -> tuple[Accepted, Response]:
         proposal = read_proposal(response)
@@ -156,7 +173,7 @@ class Deliberation:
             accepted = await self._vetting.accept(proposal, self._rounds < self.tx.settings.lookups)
         except Denied as denied:
             if denied.action or not self._action_denied:
-                self.denial, self._action_denied = denied.reason, denied.action
+                self.denial, self._action_denied = sentence(denied.reason), denied.action
             raise
         # A lookup mends a denied lookup. Only another plan mends a denied action.
         if accepted.actions or (proposal.calls and not self._action_denied):
@@ -175,12 +192,14 @@ class Deliberation:
         self.tx.log(
             "proposal",
             self.case,
+            {
+                "accepted": refusal is None,
+                "retry": self._retrying,
+                "model": response.model or self.proposer.model.name,
+                "tokens": (usage.input_tokens, usage.output_tokens),
+                "cost": usage.cost,
+            },
             payload,
-            accepted=refusal is None,
-            retry=self._retrying,
-            model=response.model or self.proposer.model.name,
-            tokens=(usage.input_tokens, usage.output_tokens),
-            cost=usage.cost,
         )
         self._retrying = refusal is not None
 
@@ -198,10 +217,15 @@ class Deliberation:
             if look.ctx.user not in (None, tx.record.user) and "result" in payload:
                 if tx.record.user is None:
                     tx.record.user = look.ctx.user
-                    tx.log("identified", self.case, {"user": look.ctx.user})
+                    tx.log("identified", self.case, {}, {"user": look.ctx.user})
                 else:  # Two lookups at once named two people.
                     payload = {"args": payload["args"], "error": "It identified a second user."}
-            tx.log("lookup", self.case, payload, tool=look.bound.tool.name, ok="result" in payload)
+            tx.log(
+                "lookup",
+                self.case,
+                {"tool": look.bound.tool.name, "ok": "result" in payload},
+                payload,
+            )
             texts.append(result_text(payload, tx.settings.result_chars))
         return texts
 
@@ -209,9 +233,7 @@ class Deliberation:
         self, accepted: Accepted, response: Response, results: list[str]
     ) -> list[ChatMessage]:
         calls = response.calls or [
-            ToolCall(
-                f"call_r{self._rounds}_{index}", look.bound.tool.name, as_text(look.bound.args)
-            )
+            ToolCall(f"call_r{self._rounds}_{index}", look.bound.tool.name, dump(look.bound.args))
             for index, look in enumerate(accepted.lookups)
         ]
         text, opaque = (response.text, response.opaque) if response.calls else ("", None)
@@ -224,13 +246,11 @@ class Deliberation:
 
 async def _read(look: Look) -> dict[str, Any]:
     """Run a lookup that the gate has allowed."""
-    bound = look.bound
-    with telemetry.span("tool", bound.tool.name) as span:
-        try:
-            async with asyncio.timeout(bound.tool.timeout):
-                result = await bound.tool.run(look.ctx, bound.values)
-        except Exception as error:
-            span.fail(error)
-            log.warning("The lookup %s raised %s.", bound.tool.name, type(error).__name__)
-            return {"args": bound.args, "error": describe(error)}
+    bound, tool = look.bound, look.bound.tool
+    try:
+        call = within(tool.timeout, tool.run(look.ctx, bound.values))
+        result = await telemetry.traced("tool", tool.name, call)
+    except Exception as error:
+        log.warning("The lookup %s raised %s.", tool.name, type(error).__name__)
+        return {"args": bound.args, "error": describe(error)}
     return {"args": bound.args, "result": jsonable(result)}

@@ -3,8 +3,9 @@
 `ok` and `failed` each need evidence. Everything else is `unknown`, and keeps the resource.
 """
 
-from dataclasses import dataclass
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from agent_runtime.core.records import ActionRecord, Case, Resource, load
 from agent_runtime.core.states import FINAL, Outcome, Status
@@ -23,8 +24,7 @@ SINCE = "\nSince then: "
 Source = Literal["tool", "timeout", "lease", "reconcile", "resend", "reviewer"]
 
 
-@dataclass(slots=True)
-class Report:
+class Report(Struct, gc=False):
     source: Source
     status: Status
     finding: str = ""
@@ -84,7 +84,10 @@ async def settle(tx: Transaction, case: Case, action: ActionRecord, report: Repo
     action.finding = "" if case.erased else SINCE.join(filter(None, (first, report.finding)))
     action.status, action.pending = status, action.pending or report.pending
     tx.log(
-        "action", case, payload, action=action.id, tool=action.tool, status=status, by=report.source
+        "action",
+        case,
+        {"action": action.id, "tool": action.tool, "status": status, "by": report.source},
+        payload,
     )
     if status is not was:
         action.reviewed, action.lease = report.source == "reviewer", 0

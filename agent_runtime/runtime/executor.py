@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
+from msgspec import Struct
+
 from agent_runtime.core.errors import StoreError
 from agent_runtime.core.records import Case
 from agent_runtime.core.states import FINAL, Status
@@ -31,8 +33,7 @@ CONFLICT = None
 """In place of a turn: the commit lost a race, so the caller must read and decide again."""
 
 
-@dataclass(slots=True)
-class _Run:
+class _Run(Struct):
     """One caller's share in carrying out a plan."""
 
     conversation: str
@@ -114,8 +115,8 @@ class Executor:
 
     async def _call(self, run: _Run, claim: Claim) -> Report:
         """A timeout answers the caller but cancels nothing, so a late result is still recorded."""
-        look, loop = claim.look, asyncio.get_running_loop()
-        task, action_id = asyncio.current_task(), look.ctx.idempotency_key
+        look, loop = claim.look, run.answer.get_loop()
+        task, action_id = asyncio.current_task(loop), look.ctx.idempotency_key
         timer = loop.call_later(look.bound.tool.timeout, self._time_out, run, task, action_id)
         try:
             return await self.send("tool", look.bound, look.ctx, claim.send_by)
@@ -129,14 +130,13 @@ class Executor:
             if self.ledger.now() > send_by:
                 raise NoEffect("The lease ran out before the call was made, so it was not made.")
 
-        with telemetry.span("tool", bound.tool.name, action=ctx.idempotency_key) as span:
-            try:
-                result = await bound.tool.run(ctx, bound.values, check_lease)
-            except (asyncio.CancelledError, GeneratorExit):
-                raise  # The process is going down. The lease will lapse.
-            except BaseException as error:  # Whatever it is, the call may have gone through.
-                span.fail(error)
-                return Report.raised(source, error)
+        try:
+            call = bound.tool.run(ctx, bound.values, check_lease)
+            result = await telemetry.traced("tool", bound.tool.name, call, ctx.idempotency_key)
+        except (asyncio.CancelledError, GeneratorExit):
+            raise  # The process is going down. The lease will lapse.
+        except BaseException as error:  # Whatever it is, the call may have gone through.
+            return Report.raised(source, error)
         return await Report.returned(source, bound, ctx, result)
 
     async def _keep(

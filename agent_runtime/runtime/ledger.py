@@ -5,15 +5,17 @@ and never from a stale reading.
 """
 
 import asyncio
+import os
 import random
-import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
+from msgspec import Struct
+
 from agent_runtime.core import journal
 from agent_runtime.core.errors import Conflict, NotFound, StoreError, StoreUnavailable
-from agent_runtime.core.journal import Draft, Entry, Kind
+from agent_runtime.core.journal import Entry, Heading, Kind
 from agent_runtime.core.language import Language
 from agent_runtime.core.records import (
     Case,
@@ -28,7 +30,8 @@ from agent_runtime.core.records import (
 from agent_runtime.core.settings import Settings
 from agent_runtime.core.states import FINAL, MOVES, Outcome, State
 from agent_runtime.core.turns import Author, Message, Turn
-from agent_runtime.core.values import check_id, digest
+from agent_runtime.core.usage import Usage
+from agent_runtime.core.values import check_id
 from agent_runtime.runtime import telemetry
 from agent_runtime.stores.base import DUE, INBOX, RECENT, Commit, Listed, Row, Store, Write
 
@@ -36,6 +39,7 @@ T = TypeVar("T")
 
 PAGE = 200
 ATTEMPTS = 200
+RECENT_IDS = 8
 RESEND_PAUSES = (0.02, 0.1, 0.4, 1.5)
 
 
@@ -48,7 +52,7 @@ def case_key(case: str) -> str:
 
 
 def message_key(conversation: str, message_id: str) -> str:
-    return f"message:{digest(conversation, message_id)}"
+    return f"message:{conversation}\t{message_id}"  # No id holds a tab.
 
 
 def conversations_of(user: str) -> str:
@@ -80,18 +84,18 @@ class Ledger:
             raise Conflict(f"The conversation {conversation!r} keeps changing. Try again shortly.")
         if attempt > 1:
             await asyncio.sleep(random.random() * min(attempt, 50) / 1000)
-        keys = [conversation_key(conversation)]
-        if message_id is not None:
-            keys.append(message_key(conversation, message_id))
+        key = conversation_key(conversation)
+        keys = [key] if message_id is None else [key, message_key(conversation, message_id)]
         found = await self.store.read(keys)
         stored = found[0]
-        record = stored and load(Conversation, keys[0], stored.body)
+        record = stored and load(Conversation, key, stored.body)
         if not record or not (record.seq or record.invoked):  # New, or pruned.
             record = Conversation(conversation, user, anonymous=user is None)
         record.notifies |= self.notifies
-        tx = Transaction(self, record, stored.version if stored else 0)
-        if message_id is not None and (seen := found[1]):
-            tx.seen = load(Seen, keys[1], seen.body).case
+        tx = Transaction(self, self.settings, record, stored.version if stored else 0, self.now())
+        if message_id is not None:
+            old = found[1]
+            tx.seen = load(Seen, keys[1], old.body).case if old else record.taken.get(message_id)
         return tx
 
     async def change(
@@ -158,26 +162,27 @@ def case_of(id: str) -> str:
     return id.partition("-")[0]
 
 
-class Transaction:
-    def __init__(self, ledger: Ledger, record: Conversation, version: int) -> None:
-        self.ledger = ledger
-        self.settings = ledger.settings
-        self.record = record
-        self.version = version
-        self.now = ledger.now()
-        self.seen: str | None = None
-        """The case that has already taken this message id."""
-        self.unheard = False
-        """No customer is waiting on this call, so what is said must go to `on_turn`."""
-        self.held: tuple[Resource, int] | None = None
-        """The resource as the last claim wrote it, which saves reading it again to release it."""
-        self.drafts: list[Draft] = []
-        self.writes: dict[str, Write] = {}
-        self.changed = False
-        """Set it for a change that journals nothing."""
-        self.remove: Literal["payloads", "rows"] | None = None
-        self.on_commit: Callable[[], None] | None = None
-        self._spoke: dict[str, Case] = {}
+class Transaction(Struct, gc=False):
+    ledger: Ledger
+    settings: Settings
+    record: Conversation
+    version: int
+    now: float
+    seen: str | None = None
+    """The case that has already taken this message id."""
+    unheard: bool = False
+    """No customer is waiting on this call, so what is said must go to `on_turn`."""
+    held: tuple[Resource, int] | None = None
+    """The resource as the last claim wrote it, which saves reading it again to release it."""
+    headings: list[Heading] = []
+    payloads: list[Mapping[str, Any]] = []
+    """The entries to journal: the parts that last, and those that can be erased."""
+    writes: dict[str, Write] = {}
+    changed: bool = False
+    """Set it for a change that journals nothing."""
+    remove: Literal["payloads", "rows"] | None = None
+    on_commit: Callable[[], None] | None = None
+    _spoke: dict[str, Case] = {}
 
     async def case(self, id: str) -> Case:
         """A case of this conversation, brought back from its file if it has settled."""
@@ -192,7 +197,7 @@ class Transaction:
         return filed
 
     def start_case(self) -> Case:
-        case = Case(secrets.token_hex(10))
+        case = Case(os.urandom(10).hex())
         self.record.cases.append(case)
         return case
 
@@ -202,15 +207,20 @@ class Transaction:
         """Write another record in the same commit. None deletes it."""
         self.writes[key] = Write(key, expect, None if record is None else dump(record), lists)
 
-    def log(self, kind: Kind, case: Case, payload: dict[str, Any], /, **detail: Any) -> None:
-        self.drafts.append((kind, case.id, case.state, detail, payload))
+    def log(
+        self, kind: Kind, case: Case | None, detail: dict[str, Any], payload: Mapping[str, Any] = {}
+    ) -> None:
+        self.headings.append(
+            (kind, case.id, case.state, detail) if case else (kind, None, None, detail)
+        )
+        self.payloads.append(payload)
 
     def move(self, case: Case, to: State, outcome: Outcome | None = None) -> None:
         source = case.state
         if (source, to) not in MOVES:
             raise RuntimeError(f"The table has no move from {source} to {to}.")
         case.state, case.outcome = to, outcome
-        self.log("move", case, {}, source=source, move=MOVES[source, to], outcome=outcome)
+        self.log("move", case, {"source": source, "move": MOVES[source, to], "outcome": outcome})
 
     def attend(self, case: Case) -> None:
         """Begin a new turn of this case: what it last said is no longer its present word."""
@@ -225,18 +235,16 @@ class Transaction:
         self.record.asking = None
         if author is Author.RUNTIME and not case.plans:  # So that its reference can be looked up.
             self.write(case_key(case.id), CaseFile(self.record.id))
-        self.log("message", case, {"text": text}, author=author, **detail)
+        self.log("message", case, {"author": author, **detail}, {"text": text})
 
     def words(self, case: Case, key: str, **values: str) -> str:
-        if (reason := values.get("reason", "")).isascii() and reason[-1:].isalnum():
-            values["reason"] += "."
         return self.ledger.language.say(key, reference=case.id, **values)
 
     def say(self, case: Case, key: str, **values: str) -> None:
         self.post(case, Author.RUNTIME, self.words(case, key, **values))
 
-    def turn(self, case: Case) -> Turn:
-        messages = list(case.said)
+    def turn(self, case: Case, usage: Usage | None = None) -> Turn:
+        messages = case.said.copy()
         if not (messages or case.open or case.state in FINAL):
             messages.append(Message(self.words(case, "under_way"), Author.RUNTIME))
         return Turn(
@@ -245,40 +253,38 @@ class Transaction:
             case.id,
             case.state,
             messages,
-            dict(case.slots),
+            case.slots.copy(),
             case.plan.public() if case.plan else None,
             case.waiting_for,
             case.outcome,
+            usage or Usage(),
         )
+
+    def notify(self, case: Case) -> None:
+        """Keep the case's present turn for `on_turn`."""
+        if self.record.notifies and case.said:
+            # This worker delivers it next, if it can. The sweep does, should this worker die first.
+            due = self.now + (self.settings.retry.total_seconds() if self.ledger.notifies else 0)
+            self.record.outbox.append(Notice(self.record.seq, self.turn(case), due))
+            self.changed = True
 
     async def commit(self) -> bool:
         """False if the conversation, or a record that a decision rested on, has changed since."""
-        if not (self.drafts or self.writes or self.changed):
+        if not (self.headings or self.writes or self.changed):
             return True
-        rows = self._seal()
-        for case in self._spoke.values() if self.unheard else ():
-            self.notify(case)
-        self._file_settled_cases()
-        self.record.updated = self.now if rows else self.record.updated
-        key = conversation_key(self.record.id)
-        own = self.writes.pop(key, None) or Write(
-            key, self.version, dump(self.record), self._lists()
-        )
-        if not await self._send(
-            Commit(self.record.id, [own, *self.writes.values()], rows, self.remove)
-        ):
+        if not await self._send(self._assemble()):
             return False
-        telemetry.count(self.drafts)
+        telemetry.count(self.headings)
         self.version += 1
-        self.drafts, self.writes, self._spoke = [], {}, {}
+        self.headings, self.payloads, self.writes, self._spoke = [], [], {}, {}
         self.changed, self.remove = False, None
         if self.on_commit:
             self.on_commit()
         return True
 
     async def _send(self, commit: Commit) -> bool:
-        store = self.ledger.store
-        for pause in (*RESEND_PAUSES, None):
+        store, failures = self.ledger.store, 0
+        while True:
             try:
                 if await store.commit(commit):
                     return True
@@ -289,42 +295,49 @@ class Transaction:
                 found = await store.rows(commit.journal, mine.seq - 1, 1)
                 return bool(found) and found[0].hash == mine.hash
             except StoreUnavailable:
-                if pause is None:
+                if failures == len(RESEND_PAUSES):
                     raise
-                await asyncio.sleep(pause)
-        return False
+            await asyncio.sleep(RESEND_PAUSES[failures])
+            failures += 1
 
-    def _seal(self) -> list[Row]:
-        if not self.drafts:
-            return []
+    def _assemble(self) -> Commit:
+        record, rows = self.record, []
+        if self.headings:
+            record.seq += len(self.headings)
+            envelope, payload = journal.seal(self.headings, self.payloads, record.seq, self.now)
+            record.head = journal.link(record.head or record.id, envelope)
+            record.updated = self.now
+            rows.append(Row(record.seq, envelope, payload, record.head))
+        if self.unheard:
+            for case in self._spoke.values():
+                self.notify(case)
+        self._file_away()
+        key = conversation_key(record.id)
+        own = self.writes.pop(key, None) or Write(key, self.version, dump(record), self._lists())
+        return Commit(record.id, [own, *self.writes.values()], rows, self.remove)
+
+    def _file_away(self) -> None:
+        """Keep the conversation's record small: what no longer changes gets a record of its own."""
         record = self.record
-        record.seq += len(self.drafts)
-        envelope, payload = journal.seal(self.drafts, record.seq, self.now)
-        record.head = journal.link(record.head or record.id, envelope)
-        return [Row(record.seq, envelope, payload, record.head)]
-
-    def notify(self, case: Case) -> None:
-        """Keep the case's present turn for `on_turn`."""
-        if self.record.notifies and case.said:
-            # This worker delivers it next, if it can. The sweep does, should this worker die first.
-            due = self.now + (self.settings.retry.total_seconds() if self.ledger.notifies else 0)
-            self.record.outbox.append(Notice(self.record.seq, self.turn(case), due))
-            self.changed = True
-
-    def _file_settled_cases(self) -> None:
-        record = self.record
-        for case in [case for case in record.cases if case.settled]:
-            self.write(case_key(case.id), CaseFile(record.id, case))
-            record.cases.remove(case)
+        for case in record.cases.copy():
+            if case.settled:
+                self.write(case_key(case.id), CaseFile(record.id, case))
+                record.cases.remove(case)
+        while len(record.taken) > RECENT_IDS:
+            oldest = next(iter(record.taken))
+            self.write(message_key(record.id, oldest), Seen(record.taken.pop(oldest)))
 
     def _lists(self) -> dict[str, float]:
         record = self.record
         lists = {RECENT: record.updated}
-        due = [notice.due for notice in record.outbox]
-        waiting = []
+        due: list[float] = []
+        waiting: list[float] = []
+        for notice in record.outbox:
+            due.append(notice.due)
         for case in record.cases:
             due += case.due()
-            waiting += [since for _, since, _ in case.needs_person()]
+            for _, since, _ in case.needs_person():
+                waiting.append(since)
         if record.erasing and record.erasable:
             due.append(self.now)
         if due:

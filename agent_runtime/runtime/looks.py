@@ -4,16 +4,19 @@ The order matters. A claim is conditional on versions that were read before the 
 that went stale in between can never be acted on.
 """
 
-import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any
+
+from msgspec import Struct, field
 
 from agent_runtime.core.records import ActionRecord, Case, Deed, Resource, load
 from agent_runtime.core.states import Status
 from agent_runtime.core.values import describe, fingerprint, jsonable, moment
+from agent_runtime.core.waiting import within
 from agent_runtime.gate.hooks import Context
 from agent_runtime.gate.policy import Call, Decision, PastAction, Policy, Ruling
 from agent_runtime.gate.registry import Bound, Registry
@@ -30,13 +33,12 @@ def history_of(owner: str) -> str:
     return f"history:{owner}"
 
 
-@dataclass(slots=True)
-class Look:
+class Look(Struct, gc=False):
     bound: Bound
     ctx: Context
     period: timedelta | None
     """How much history the policy, or its shadow, reads for this tool."""
-    ruling: Ruling = field(default_factory=lambda: Ruling(Decision.DENY, "runtime:unjudged"))
+    ruling: Ruling = field(default_factory=partial(Ruling, Decision.DENY, "runtime:unjudged"))
     line: str = ""
     facts: Any = None
     """The facts as JSON."""
@@ -63,7 +65,7 @@ class Gate:
     def context(self, tx: Transaction, action_id: str = "") -> Context:
         return Context(tx.record.user, self.deps, None, action_id, tx.ledger.language.code)
 
-    async def look(
+    def look(
         self,
         tx: Transaction,
         case: Case,
@@ -71,40 +73,39 @@ class Gate:
         stage: str,
         action_id: str = "",
         earlier: Sequence[Look] = (),
-    ) -> Look:
+    ) -> Awaitable[Look]:
         """Judge a call and journal the verdict. `earlier` are the plan's actions before it."""
-        look = Look(bound, self.context(tx, action_id), self._period(bound.tool.name))
+        name = bound.tool.name
+        look = Look(bound, self.context(tx, action_id), self._period(name))
         if earlier:
             look.ctx.earlier = [each.record().public() for each in earlier]
-        name = bound.tool.name
-        with telemetry.span("gate", name, stage=stage) as span:
-            history: list[PastAction] | None = None
-            refusal = await self._prepare(tx, look, wait=stage == "run")
-            if look.busy:
-                return look
-            if refusal:
-                look.ruling = refusal
-            else:
-                history = await self._history(tx, case, look)
-                await self._judge(tx, look, history or (), earlier)
-            span.set(decision=look.ruling.decision, rule=look.ruling.rule)
-        grounds = self._grounds(look, history)
-        self.log(tx, case, look.ruling, stage, name, bound.args, action_id, grounds)
-        if self.shadow and not refusal:
-            ruling = _shadow(self.shadow, _call(tx, look, self.shadow), look, history or [])
-            self.log(tx, case, ruling, "shadow", name, bound.args, action_id, {})
-        return look
+        return telemetry.traced("gate", name, self._look(tx, case, look, stage, earlier), stage)
 
-    def _grounds(self, look: Look, history: list[PastAction] | None) -> dict[str, Any]:
-        """What the rules saw, so that a backtest can judge the call again."""
-        grounds: dict[str, Any] = {"facts": look.facts}
-        if look.bound.tool.loader is None:
+    async def _look(
+        self, tx: Transaction, case: Case, look: Look, stage: str, earlier: Sequence[Look]
+    ) -> Look:
+        refusal = await self._prepare(tx, look, stage == "run")
+        if look.busy:
+            return look
+        history: list[PastAction] = []
+        tool, args, id = look.bound.tool, look.bound.args, look.ctx.idempotency_key
+        grounds: dict[str, Any] = {"facts": look.facts}  # So that a backtest can judge it again.
+        if tool.loader is None:
             grounds["no_loader"] = True
-        if history is not None and look.period:
-            grounds["history"] = history[-JOURNALLED_HISTORY:]
-            grounds["history_length"] = len(history)
-            grounds["history_seconds"] = look.period.total_seconds()
-        return grounds
+        if refusal:
+            look.ruling = refusal
+        else:
+            if look.period:
+                history = await self._history(tx, case, look, look.period)
+                grounds["history"] = history[-JOURNALLED_HISTORY:]
+                grounds["history_length"] = len(history)
+                grounds["history_seconds"] = look.period.total_seconds()
+            await self._judge(tx, look, history, earlier)
+        self.log(tx, case, look.ruling, stage, tool.name, args, id, grounds)
+        if self.shadow and not refusal:
+            ruling = _shadow(self.shadow, _call(tx, look, self.shadow), look, history)
+            self.log(tx, case, ruling, "shadow", tool.name, args, id, {})
+        return look
 
     async def _prepare(self, tx: Transaction, look: Look, wait: bool) -> Ruling | None:
         """Read the versions and load the facts. Returns the denial, if it cannot be judged."""
@@ -115,26 +116,26 @@ class Gate:
         if named_by_facts and (failure := await self._load_facts(tx, look)):
             return failure
         look.key = _resource_key(look)
-        await self._read_versions(tx, look)
+        if look.key or look.period:
+            await self._read_versions(tx, look)
         if holders := look.resource.holders:
             if min(holders.values()) <= tx.ledger.now():
                 return self.denial(tx, "in_doubt")
             if wait:
                 look.busy = True
                 return None
-        failure = await self._load_facts(tx, look)
+        failure = await self._load_facts(tx, look) if tool.loader else None
         if named_by_facts and not failure and look.key != _resource_key(look):
             look.unreadable = True
             return self.denial(tx, "cannot_check", "The facts named two different resources.")
         return failure
 
     async def _read_versions(self, tx: Transaction, look: Look) -> None:
-        keys = [history_of(tx.record.owner), *([look.key] if look.key else [])]
-        if look.key or look.period:
-            found = await tx.ledger.store.read(keys)
-            look.history_version = found[0].version if found[0] else 0
-            if look.key and (stored := found[1]):
-                look.resource, look.version = load(Resource, look.key, stored.body), stored.version
+        history = history_of(tx.record.owner)
+        found = await tx.ledger.store.read([history, look.key] if look.key else [history])
+        look.history_version = found[0].version if found[0] else 0
+        if look.key and (stored := found[1]):
+            look.resource, look.version = load(Resource, look.key, stored.body), stored.version
 
     async def _load_facts(self, tx: Transaction, look: Look) -> Ruling | None:
         try:
@@ -150,12 +151,12 @@ class Gate:
         other = self.shadow.period(tool) if self.shadow else None
         return max(period, other) if period and other else period or other
 
-    async def _history(self, tx: Transaction, case: Case, look: Look) -> list[PastAction] | None:
-        if look.period is None:
-            return None
+    async def _history(
+        self, tx: Transaction, case: Case, look: Look, period: timedelta
+    ) -> list[PastAction]:
         past: dict[str, PastAction] = {}
         if look.history_version:
-            name, since = history_of(tx.record.owner), tx.now - look.period.total_seconds()
+            name, since = history_of(tx.record.owner), tx.now - period.total_seconds()
             for item in await tx.ledger.snapshot(name, since):
                 deed = load(Deed, item.key, item.body)
                 at = moment(deed.at)
@@ -185,8 +186,9 @@ class Gate:
             look.line = await tool.line(look.ctx, look.bound.model)
         except Exception as error:
             look.ruling = self.denial(tx, "cannot_check", describe(error))
-        for reason in _repeats(look, earlier):
-            look.ruling.escalate("runtime:repeat", reason)
+        if earlier or look.version:
+            for reason in _repeats(look, earlier):
+                look.ruling.escalate("runtime:repeat", reason)
 
     def denial(self, tx: Transaction, why: str, error: str | None = None) -> Ruling:
         return Ruling(Decision.DENY, f"runtime:{why}", tx.ledger.language.say(why), error=error)
@@ -208,8 +210,9 @@ class Gate:
             "args": args,
             "reason": ruling.reason,
             "now": tx.now,
+            "facts": None,
+            **grounds,
         }
-        payload |= {"facts": None} | grounds
         if ruling.escalations:
             payload["escalations"] = ruling.escalations
         if ruling.error:
@@ -220,21 +223,22 @@ class Gate:
         tx.log(
             "verdict",
             case,
+            {
+                "stage": stage,
+                "tool": tool,
+                "action": action_id or None,
+                "decision": ruling.decision,
+                "rule": ruling.rule,
+                "policy": policy.version,
+                "digest": policy.digest,
+            },
             payload,
-            stage=stage,
-            tool=tool,
-            action=action_id or None,
-            decision=ruling.decision,
-            rule=ruling.rule,
-            policy=policy.version,
-            digest=policy.digest,
         )
 
 
 async def load_facts(bound: Bound, ctx: Context) -> None:
     if loader := bound.tool.loader:
-        async with asyncio.timeout(bound.tool.timeout):
-            ctx.facts = await loader(ctx, bound.model.__dict__)
+        ctx.facts = await within(bound.tool.timeout, loader(ctx, bound.model.__dict__))
 
 
 def _call(tx: Transaction, look: Look, policy: Policy) -> Call:
@@ -270,7 +274,7 @@ def _repeats(look: Look, earlier: Sequence[Look]) -> list[str]:
     for other in earlier:
         if look.key and other.key == look.key:
             marks[other.ctx.idempotency_key] = fingerprint(other.bound.tool.name, other.bound.args)
-    mine = fingerprint(look.bound.tool.name, look.bound.args) if marks else None
+    mine = fingerprint(look.bound.tool.name, look.bound.args)
 
     def fate(id: str) -> str:
         if case_of(id) == case_of(look.ctx.idempotency_key):

@@ -1,24 +1,32 @@
 """One message of a conversation at a time, within a worker. Between workers, versions do it."""
 
 import asyncio
-from collections import deque
+
+from msgspec import Struct
 
 
-class Place:
-    def __init__(self, lines: dict[object, deque["Place"]], conversation: str) -> None:
-        loop = asyncio.get_running_loop()
-        self._lines, self._key = lines, (loop, conversation)
-        self._line = lines.setdefault(self._key, deque())
-        self.called: asyncio.Future[None] | None = loop.create_future() if self._line else None
-        """Done when those ahead have left. None if there were none."""
-        self._line.append(self)
+class Place(Struct, eq=False):
+    lines: dict[object, list["Place"]]
+    key: object
+    called: asyncio.Future[None] | None
+    """Done when those ahead have left. None if there were none."""
+    left: bool = False
 
     def leave(self) -> None:
-        line = self._line
-        if self not in line:
+        if self.left:
             return
+        self.left, line = True, self.lines[self.key]
         line.remove(self)
         if not line:
-            del self._lines[self._key]
+            del self.lines[self.key]
         elif (called := line[0].called) and not called.done():
             called.set_result(None)
+
+
+def join(lines: dict[object, list[Place]], conversation: str) -> Place:
+    loop = asyncio.get_running_loop()
+    key = loop, conversation
+    line = lines.setdefault(key, [])
+    place = Place(lines, key, loop.create_future() if line else None)
+    line.append(place)
+    return place

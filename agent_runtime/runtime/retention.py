@@ -55,11 +55,11 @@ async def finish_erasure(tx: Transaction) -> None:
     for id in case_ids:
         _blank(await tx.case(id))
     await _blank_deeds(tx, action_ids)
-    tx.drafts = [(kind, id, state, detail, {}) for kind, id, state, detail, _ in tx.drafts]
-    tx.drafts.append(("erased", None, None, {}, {}))
+    tx.log("erased", None, {})
+    tx.payloads = [{}] * len(tx.headings)
     tx.remove = "payloads"
     record.done, record.outbox, record.summary, record.asking = [], [], "", None
-    record.window = record.erased = record.seq + len(tx.drafts)
+    record.window = record.erased = record.seq + len(tx.headings)
     record.erasing = record.anonymous = False
 
 

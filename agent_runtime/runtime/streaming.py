@@ -5,13 +5,15 @@ import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from typing import Any
 
+from msgspec.structs import replace
 from pydantic_core import from_json
 
 from agent_runtime.core.proposals import Proposal, Refused
 from agent_runtime.core.states import State
 from agent_runtime.core.turns import BETWEEN_MESSAGES, Author, Delta, Event, Reset, Turn
 from agent_runtime.models.base import Response
-from agent_runtime.runtime.vetting import Vetting, read_proposal
+from agent_runtime.models.proposing import read_proposal
+from agent_runtime.runtime.vetting import Vetting
 
 Emit = Callable[[Event], Awaitable[None]]
 
@@ -61,7 +63,7 @@ class LiveReply:
         reply = reply.rstrip()
         if len(reply) > len(self.shown):
             if self.vetting.checks:
-                await self.vetting.accept(head.model_copy(update={"reply": reply}))
+                await self.vetting.accept(replace(head, reply=reply))
             new, self.shown = reply[len(self.shown) :], reply
             await self.emit(Delta(new, Author.MODEL))
 

@@ -12,6 +12,7 @@ from functools import partial
 from agent_runtime.core.errors import NotFound
 from agent_runtime.core.records import ActionRecord, Case, Conversation, load
 from agent_runtime.core.states import FINAL, Status
+from agent_runtime.core.waiting import within
 from agent_runtime.gate.hooks import Context
 from agent_runtime.gate.registry import Bound
 from agent_runtime.runtime import cases
@@ -142,8 +143,7 @@ class Sweeper:
             has_facts = True
         if tool.reconciler:
             try:
-                async with asyncio.timeout(tool.timeout):
-                    result = await tool.reconciler(ctx, bound.model.__dict__)
+                result = await within(tool.timeout, tool.reconciler(ctx, bound.model.__dict__))
                 found = await Report.returned("reconcile", bound, ctx, result)
             except Exception as error:
                 report = Report.raised("reconcile", error)
@@ -172,12 +172,13 @@ class Sweeper:
         action.sends += 1
         action.lease = action.due = send_by + bound.tool.timeout
         detail = {"action": action.id, "tool": action.tool, "status": action.status}
-        tx.log("action", case, {}, **detail, by="resend", send=action.sends)
+        tx.log("action", case, {**detail, "by": "resend", "send": action.sends})
         if not await tx.commit():
             return None
         try:
-            async with asyncio.timeout(bound.tool.timeout):
-                return await self.executor.send("resend", bound, ctx, send_by)
+            return await within(
+                bound.tool.timeout, self.executor.send("resend", bound, ctx, send_by)
+            )
         except TimeoutError as error:
             return Report.raised("resend", error)
 

@@ -7,12 +7,14 @@ a user. OpenTelemetry is never imported from here, and no fault in it reaches th
 import sys
 import time
 from asyncio import CancelledError
-from collections.abc import Mapping, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from agent_runtime.core.journal import Draft
+from agent_runtime.core.journal import Heading
+
+T = TypeVar("T")
 
 _SCOPE = "agent_runtime"
 _UNSET = {"ProxyTracerProvider", "NoOpTracerProvider", "_ProxyMeterProvider", "NoOpMeterProvider"}
@@ -31,52 +33,39 @@ _COUNTERS = {
 }
 
 
-class Span:
-    """The span that costs nothing, for hosts without OpenTelemetry."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: Any) -> None:
-        pass
-
-    def set(self, **attributes: Any) -> None:
-        pass
-
-    def fail(self, error: BaseException) -> None:
-        pass
-
-
-_NONE = Span()
-
-
-_providers: tuple[Any, Any] = (None, None)
+_providers: tuple[Any, Any] | None = None
 
 
 def find_providers() -> None:
     """Once for each call on the agent: a host may set them late, and asking is slow."""
     global _providers
     if "opentelemetry" in sys.modules:
-        _providers = _provider("opentelemetry.trace"), _provider("opentelemetry.metrics")
+        found = _provider("opentelemetry.trace"), _provider("opentelemetry.metrics")
+        _providers = None if found == (None, None) else found
 
 
-def span(kind: str, name: str, **attributes: object) -> Span:
-    """`kind` is turn, model, gate or tool."""
-    tracers, meters = _providers
-    if tracers is None and meters is None:
-        return _NONE
-    with suppress(Exception):
-        return _Recorded(tracers, meters, kind, name, attributes)
-    return _NONE
+def traced(
+    kind: str, name: str, work: Coroutine[Any, Any, T], label: str = ""
+) -> Coroutine[Any, Any, T]:
+    """`kind` is turn, model, gate or tool. `label` is a gate's stage, or a tool's action id."""
+    return work if _providers is None else _in_span(_Span(*_providers, kind, name, label), work)
 
 
-def count(drafts: Sequence[Draft]) -> None:
+async def _in_span(span: "_Span", work: Coroutine[Any, Any, T]) -> T:
+    with span:
+        result = await work
+        with suppress(Exception):
+            span.describe(result)
+    return result
+
+
+def count(headings: Sequence[Heading]) -> None:
     """Count what a commit recorded."""
-    if (meters := _providers[1]) is None:
+    if _providers is None or _providers[1] is None:
         return
     with suppress(Exception):
-        counters = _instruments(meters).counters
-        for kind, _, _, detail, _ in drafts:
+        counters = _instruments(_providers[1]).counters
+        for kind, _, _, detail in headings:
             if kind in counters:
                 counters[kind].add(1, _own({key: detail.get(key) for key in _COUNTERS[kind][1]}))
 
@@ -138,15 +127,12 @@ def _describe(kind: str, name: str) -> tuple[str, dict[str, Any]]:
     return f"{operation} {name}", {"gen_ai.operation.name": operation, "gen_ai.tool.name": name}
 
 
-class _Recorded(Span):
-    def __init__(
-        self, tracers: Any, meters: Any, kind: str, name: str, given: dict[str, object]
-    ) -> None:
+class _Span:
+    def __init__(self, tracers: Any, meters: Any, kind: str, name: str, label: str) -> None:
         self._tracers, self._meters, self._kind = tracers, meters, kind
-        self._name, self._labels = _describe(kind, name)
-        given.pop("conversation", None)  # Set with the turn, once its user is known.
-        call = given.pop("action", None)
-        self._more = {**_own(given), **({"gen_ai.tool.call.id": call} if call else {})}
+        self._name, self._labels = _describe(kind, str(name))
+        key = f"{_SCOPE}.stage" if kind == "gate" else "gen_ai.tool.call.id"
+        self._more: dict[str, Any] = {key: label} if label else {}
         self._tokens: dict[str, int] = {}
         self._span: Any = None
         self._token: object = None
@@ -168,21 +154,18 @@ class _Recorded(Span):
         if isinstance(exception[1], CancelledError | GeneratorExit):
             self._more |= _own({"cancelled": True})
         elif exception[1] is not None:
-            self.fail(exception[1])
+            self._labels["error.type"] = type(exception[1]).__name__
         for step in (self._detach, self._end, self._measure):
             with suppress(Exception):
                 step()
 
-    def set(self, *, turn: Any = None, response: Any = None, **attributes: Any) -> None:
-        with suppress(Exception):
-            self._more |= _own(attributes)
-            if turn:
-                self._set_turn(turn)
-            if response:
-                self._set_response(response)
-
-    def fail(self, error: BaseException) -> None:
-        self._labels["error.type"] = type(error).__name__
+    def describe(self, result: Any) -> None:
+        if self._kind == "turn":
+            self._set_turn(result)
+        elif self._kind == "model":
+            self._set_response(result)
+        elif self._kind == "gate" and not result.busy:
+            self._more |= _own({"decision": result.ruling.decision, "rule": result.ruling.rule})
 
     def _set_turn(self, turn: Any) -> None:
         names = ("reference", "state", "outcome", "waiting_for")

@@ -4,8 +4,9 @@ Nothing here changes the case, so a refused proposal changes nothing.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from agent_runtime.core.proposals import Intent, Proposal, ProposedCall, Refused
 from agent_runtime.core.records import Case
@@ -15,8 +16,7 @@ from agent_runtime.gate import hooks
 from agent_runtime.gate.policy import Decision
 from agent_runtime.gate.registry import Bound
 from agent_runtime.gate.tools import Risk
-from agent_runtime.models.base import Response
-from agent_runtime.models.reading import drop_nulls, read_object, validate
+from agent_runtime.models.reading import drop_nulls
 from agent_runtime.runtime import cases
 from agent_runtime.runtime.briefing import Briefing
 from agent_runtime.runtime.ledger import Transaction
@@ -33,33 +33,16 @@ class Denied(Refused):
         self.reason, self.action = reason, action
 
 
-@dataclass(slots=True)
-class Accepted:
+class Accepted(Struct, gc=False):
     proposal: Proposal
     target: State
     slots: dict[str, Any]
-    lookups: list[Look] = field(default_factory=list)
-    actions: list[Look] = field(default_factory=list)
+    lookups: list[Look] = []
+    actions: list[Look] = []
     """Empty where the waiting plan stands as it is."""
 
 
-def read_proposal(response: Response) -> Proposal:
-    """Calls arrive as the provider's own or inside the object, and beside them text is optional."""
-    if not response.calls:
-        return validate(Proposal, read_object(response.text))
-    has_object = "{" in response.text and "next_state" in response.text
-    proposal = validate(Proposal, read_object(response.text)) if has_object else Proposal()
-    if proposal.calls:
-        raise Refused("Make calls as tool calls only, not in the JSON as well.")
-    proposal.calls = [
-        ProposedCall(tool=call.name, args=read_object(call.arguments.strip() or "{}"))
-        for call in response.calls
-    ]
-    return proposal
-
-
-@dataclass(slots=True)
-class Vetting:
+class Vetting(Struct, gc=False):
     gate: Gate
     briefing: Briefing
     checks: Sequence[Check]

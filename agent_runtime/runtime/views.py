@@ -146,7 +146,7 @@ async def verify(ledger: Ledger, conversation: str, head: str | None) -> Verific
     result = Verification(conversation)
     async for row in ledger.rows(conversation):
         if result.ok:
-            result.add(*row)
+            result.add(row.seq, row.envelope, row.payload, row.hash)
             wanted.discard(row.hash)
     result.finish()
     if result.ok and wanted:

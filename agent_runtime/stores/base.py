@@ -5,7 +5,9 @@ and any event loop, connects on first use, and raises `StoreUnavailable` when it
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, Protocol
+
+from msgspec import Struct
 
 from agent_runtime.core.errors import ConfigError
 
@@ -19,19 +21,19 @@ NEVER = 1e18
 """A score above every time."""
 
 
-class Stored(NamedTuple):
+class Stored(Struct, gc=False):
     version: int
     """1 after the first write, and one more after each."""
     body: str
 
 
-class Listed(NamedTuple):
+class Listed(Struct, gc=False):
     score: float
     key: str
     body: str
 
 
-class Write(NamedTuple):
+class Write(Struct, gc=False):
     key: str
     expect: int | None
     """The version that the record must have: 0 for "absent", None for "any"."""
@@ -41,7 +43,7 @@ class Write(NamedTuple):
     """Every list that the record is on from now, with its score there."""
 
 
-class Row(NamedTuple):
+class Row(Struct, array_like=True, gc=False):
     seq: int
     """Rising, with gaps. The committer numbers them, under a record's version."""
     envelope: str
@@ -49,7 +51,7 @@ class Row(NamedTuple):
     hash: str
 
 
-class Commit(NamedTuple):
+class Commit(Struct, gc=False):
     journal: str
     writes: Sequence[Write]
     """At least one, and no key twice."""

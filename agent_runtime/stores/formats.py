@@ -1,11 +1,7 @@
-"""How durable stores encode a batch, and the check of the stored format as they connect."""
-
-import json
+"""The check of the stored format that each durable store makes as it connects."""
 
 from agent_runtime.core.errors import StoreError
 from agent_runtime.stores.base import FORMAT
-
-to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 
 def check_format(found: object) -> None:

@@ -4,15 +4,17 @@ import threading
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from itertools import islice
-from operator import itemgetter
+from operator import attrgetter
 
+from msgspec.structs import replace
 from sortedcontainers import SortedList
 
 from agent_runtime.core.errors import StoreError
 from agent_runtime.stores.base import Commit, Listed, Row, Stored
 from agent_runtime.stores.lists import own_list
 
-_seq = itemgetter(0)
+_seq = attrgetter("seq")
+_ABSENT = Stored(0, "")
 _NO_LISTS: Mapping[str, float] = {}
 
 
@@ -22,6 +24,8 @@ class MemoryStore:
         self._records: dict[str, Stored] = {}
         self._places: dict[str, Mapping[str, float]] = {}
         self._lists: dict[str, SortedList[tuple[float, str]]] = {}
+        self._unsorted: dict[str, Mapping[str, float]] = {}
+        """Places that have changed since the last scan. Records move far more often than that."""
         self._journals: dict[str, list[Row]] = {}
 
     async def read(self, keys: Sequence[str]) -> list[Stored | None]:
@@ -44,6 +48,8 @@ class MemoryStore:
         reverse: bool = False,
     ) -> list[Listed]:
         with self._lock:
+            while self._unsorted:
+                self._move(*self._unsorted.popitem())
             members = self._lists.get(name)
             if members is None:
                 return []
@@ -56,34 +62,34 @@ class MemoryStore:
             return found
 
     async def commit(self, commit: Commit) -> bool:
-        journal, writes, rows, remove = commit
-        records = self._records
+        records, rows = self._records, commit.rows
         with self._lock:
-            for key, expect, _, lists in writes:
-                if len(lists) > 1:
-                    own_list(lists)
-                if expect is not None and expect != (records[key][0] if key in records else 0):
+            for write in commit.writes:
+                if len(write.lists) > 1:
+                    own_list(write.lists)
+                if write.expect not in (None, records.get(write.key, _ABSENT).version):
                     return False
-            kept = None if remove == "rows" else self._journals.get(journal)
+            kept = None if commit.remove == "rows" else self._journals.get(commit.journal)
             if kept and rows and rows[0].seq <= kept[-1].seq:
                 raise StoreError("The journal already has a row with that number.")
 
-            for key, _, body, lists in writes:
-                if body is None:
+            for write in commit.writes:
+                key = write.key
+                if write.body is None:
                     records.pop(key, None)
-                    lists = _NO_LISTS
-                else:
-                    records[key] = Stored(records[key][0] + 1 if key in records else 1, body)
-                if lists != self._places.get(key, _NO_LISTS):
-                    self._move(key, lists)
+                    self._unsorted[key] = _NO_LISTS
+                    continue
+                records[key] = Stored(records.get(key, _ABSENT).version + 1, write.body)
+                if write.lists or key in self._unsorted or key in self._places:
+                    self._unsorted[key] = {**write.lists}
             if kept:
-                if remove == "payloads":
-                    kept[:] = [row._replace(payload=None) for row in kept]
-                kept.extend(rows)
+                if commit.remove == "payloads":
+                    kept[:] = [replace(row, payload=None) for row in kept]
+                kept += rows
             elif rows:
-                self._journals[journal] = list(rows)
+                self._journals[commit.journal] = [*rows]
             else:
-                self._journals.pop(journal, None)
+                self._journals.pop(commit.journal, None)
             return True
 
     async def close(self) -> None:
@@ -103,4 +109,4 @@ class MemoryStore:
                     self._lists[name] = SortedList()
                 self._lists[name].add((score, key))
         if lists:
-            self._places[key] = dict(lists)
+            self._places[key] = lists

@@ -15,6 +15,7 @@ from zlib import crc32
 
 import psycopg
 import sqlalchemy as sa
+from msgspec.json import encode
 from psycopg.conninfo import make_conninfo
 from psycopg.pq.abc import PGresult
 from sqlalchemy.dialects.postgresql.psycopg import dialect
@@ -22,7 +23,7 @@ from sqlalchemy.dialects.postgresql.psycopg import dialect
 from agent_runtime.core.errors import ConfigError, StoreError, StoreUnavailable
 from agent_runtime.stores.base import Commit, Listed, Row, Server, Stored
 from agent_runtime.stores.batches import Batches
-from agent_runtime.stores.formats import check_format, to_json
+from agent_runtime.stores.formats import check_format
 from agent_runtime.stores.pipeline import Pipeline, Query
 from agent_runtime.stores.tables import Statements, formats, parameter, places, records
 
@@ -106,10 +107,15 @@ class PostgresStore(Server):
     async def _commit_all(self, commits: list[Commit]) -> list[bool]:
         locks = sorted({crc32(w.key.encode()) >> 1 for commit in commits for w in commit.writes})
         batch = [
-            (journal, remove, [(w.key, w.expect, *places(w.lists), w.body) for w in writes], rows)
-            for journal, writes, rows, remove in commits
+            (
+                c.journal,
+                c.remove,
+                [(w.key, w.expect, *places(w.lists), w.body) for w in c.writes],
+                c.rows,
+            )
+            for c in commits
         ]
-        values = (f"{{{str(locks)[1:-1]}}}".encode(), to_json(batch).encode())
+        values = (f"{{{str(locks)[1:-1]}}}".encode(), encode(batch))
         [result] = await self._run([(COMMIT, values)])
         return [answer == ord("t") for answer in result.get_value(0, 0) or b""]
 

@@ -7,7 +7,6 @@ among a million equal scores.
 
 import asyncio
 import contextlib
-import json
 import re
 import struct
 from collections.abc import AsyncGenerator, Sequence
@@ -16,6 +15,7 @@ from math import inf, nextafter
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from msgspec.json import decode, encode
 from redis import exceptions
 from redis.asyncio import ConnectionPool
 from redis.asyncio.connection import AbstractConnection
@@ -23,7 +23,7 @@ from redis.asyncio.connection import AbstractConnection
 from agent_runtime.core.errors import ConfigError, StoreError, StoreUnavailable
 from agent_runtime.stores.base import FORMAT, Commit, Listed, Row, Server, Stored, Write
 from agent_runtime.stores.batches import Batches
-from agent_runtime.stores.formats import check_format, to_json
+from agent_runtime.stores.formats import check_format
 from agent_runtime.stores.lists import own_list
 
 Keeper = AsyncGenerator[AbstractConnection, None]
@@ -93,8 +93,8 @@ class RedisStore(Server):
         return [_listed(*entry.split("\0")) for entry in found]
 
     async def commit(self, commit: Commit) -> bool:
-        journal, writes, rows, remove = commit
-        request = journal, remove, list(map(_write, writes)), list(map(_member, rows))
+        writes, rows = list(map(_write, commit.writes)), list(map(_member, commit.rows))
+        request = commit.journal, commit.remove, writes, rows
         answer: bool | str = await self._commits.ask(self._commit_all, request)
         if isinstance(answer, str):
             raise StoreError(f"Redis refused a commit: {answer}.")
@@ -114,7 +114,7 @@ class RedisStore(Server):
 
     async def _run(self, script: bytes, batch: list[object]) -> list[Any]:
         # JSON both ways: redis-py takes longer over each field than Redis over a whole call.
-        data = to_json(batch).encode()
+        data = encode(batch)
         loop = asyncio.get_running_loop()
         idle = self._idle.get(loop)
         connection, keeper, since = idle.pop() if idle else await self._new_connection()
@@ -131,7 +131,7 @@ class RedisStore(Server):
                 raise self._explain(error) from None
             raise
         self._idle.setdefault(loop, []).append(Idle(connection, keeper, loop.time()))
-        return list(json.loads(answer))
+        return list(decode(answer))
 
     async def _new_connection(self) -> Idle:
         for loop in list(self._idle):
@@ -219,11 +219,12 @@ def _listed(member: str, _version: str, _places: str, body: str) -> Listed:
 
 
 def _write(write: Write) -> tuple[str, int | None, str, str | None]:
-    key, expect, body, lists = write
+    key, expect, body, lists = write.key, write.expect, write.body, write.lists
     if body is None or not lists:
         return key, expect, "{}", body
     own_list(lists)
-    return key, expect, to_json({name: _sortable(score) for name, score in lists.items()}), body
+    places = {name: _sortable(score) for name, score in lists.items()}
+    return key, expect, encode(places).decode(), body
 
 
 def _stored(version: str, _places: str, body: str) -> Stored:

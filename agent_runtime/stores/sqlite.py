@@ -15,6 +15,7 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -94,7 +95,7 @@ class SQLiteStore:
 
     async def rows(self, journal: str, after: int, limit: int) -> list[Row]:
         found = await self._query(partial(_select, SQL.rows, (journal, after, limit)))
-        return list(map(Row._make, found))
+        return list(starmap(Row, found))
 
     async def scan(
         self,
@@ -106,7 +107,7 @@ class SQLiteStore:
         reverse: bool = False,
     ) -> list[Listed]:
         found = await self._query(partial(_select, *SQL.scan(name, limit, after, until, reverse)))
-        return list(map(Listed._make, found))
+        return list(starmap(Listed, found))
 
     async def commit(self, commit: Commit) -> bool:
         return await self._commits.ask(self._commit_all, commit)
@@ -276,7 +277,7 @@ def _read(keys: Sequence[str], db: sqlite3.Connection) -> list[Stored | None]:
         found = [db.execute(READ, (key,)).fetchone() for key in keys]
     finally:
         db.rollback()
-    return [row and Stored._make(row) for row in found]
+    return [row and Stored(*row) for row in found]
 
 
 def _begin(db: sqlite3.Connection, commits: list[Commit]) -> list[bool]:
@@ -314,18 +315,21 @@ def _empty_log(db: sqlite3.Connection) -> None:
 
 
 def _apply(db: sqlite3.Connection, commit: Commit) -> bool:
-    for key, expect, _, _ in commit.writes:
-        if expect is not None and (db.execute(VERSION, (key,)).fetchone() or (0,))[0] != expect:
+    for write in commit.writes:
+        if (
+            write.expect is not None
+            and (db.execute(VERSION, (write.key,)).fetchone() or (0,))[0] != write.expect
+        ):
             return False
-    for key, _, body, lists in commit.writes:
-        if body is None:
-            db.execute(DELETE, (key,))
+    for write in commit.writes:
+        if write.body is None:
+            db.execute(DELETE, (write.key,))
         else:
-            db.execute(PUT, (key, 1, *places(lists), body))
+            db.execute(PUT, (write.key, 1, *places(write.lists), write.body))
     if commit.remove:
         db.execute(REMOVE[commit.remove], (commit.journal,))
     for row in commit.rows:  # On Python 3.13.0, `executemany` can fail here as an API misuse.
-        db.execute(APPEND, (commit.journal, *row))
+        db.execute(APPEND, (commit.journal, row.seq, row.envelope, row.payload, row.hash))
     return True
 
 

@@ -4,16 +4,15 @@ import json
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from inspect import isawaitable
 from typing import Any
+
+from pydantic_core import to_json
 
 from agent_runtime.core.errors import ModelError
 from agent_runtime.models.base import OnText, Request, Response
 
 Answer = Mapping[str, Any] | str | Response | Exception
 """A proposal, raw text, a whole response, or an exception to raise."""
-
-_encode = json.JSONEncoder(default=str, ensure_ascii=False).encode
 
 
 class FunctionModel:
@@ -30,7 +29,7 @@ class FunctionModel:
         answer = self.function(
             Request(request.system, messages, request.tools, request.schema, request.max_tokens)
         )
-        response = _response(await answer if isawaitable(answer) else answer)
+        response = _response(await answer if hasattr(answer, "__await__") else answer)
         if on_text:
             for piece in re.findall(r"\s*\S+|\s+", response.text):
                 await on_text(piece)
@@ -63,4 +62,9 @@ def _response(answer: Answer) -> Response:
     if isinstance(answer, dict) and "reply" in answer:
         answer = dict(answer)
         answer["reply"] = answer.pop("reply")  # Last, as the schema has it.
-    return Response(answer if isinstance(answer, str) else _encode(answer))
+    if isinstance(answer, str):
+        return Response(answer)
+    try:
+        return Response(to_json(answer, fallback=str).decode())
+    except ValueError:  # Lone surrogates, or very deep nesting: a model can send both.
+        return Response(json.dumps(answer, default=str, ensure_ascii=False))

@@ -7,13 +7,15 @@ from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Any
 
+from msgspec import to_builtins
+
 from agent_runtime.agent import Agent
 from agent_runtime.core.errors import InvalidInput
 from agent_runtime.core.journal import Entry
 from agent_runtime.core.proposals import Refused
+from agent_runtime.core.records import dump
 from agent_runtime.models.base import Response, ToolCall
-from agent_runtime.runtime.prompt import as_text
-from agent_runtime.runtime.vetting import read_proposal
+from agent_runtime.models.proposing import read_proposal
 from agent_runtime.testing.files import render
 from agent_runtime.testing.steps import Scenario
 
@@ -180,7 +182,7 @@ class _Recorder:
                 ago = (self.now - datetime.fromisoformat(past["at"])).total_seconds()
                 user = (entry.payload or {})["user"]
                 step = {"earlier": call, "ago": _span(max(int(ago), 0)), "user": user}
-                if past["id"] in as_text((entry.payload or {}).get("escalations")):  # A repeat.
+                if past["id"] in dump((entry.payload or {}).get("escalations")):  # A repeat.
                     step["given"] = [{"call": call, "facts": (entry.payload or {})["facts"]}]
                 self.steps.insert(len(self.steps) - 1, step)
 
@@ -203,9 +205,9 @@ class _Recorder:
         down = {"down": "facts", "tool": detail["tool"]}
         if unloaded and "error" in payload and down not in self.step.get("fault", ()):
             self._add("fault", down)
-        news = self.facts.get(as_text(call), ...) != payload["facts"]
+        news = self.facts.get(dump(call), ...) != payload["facts"]
         if tool and tool.loader and news and not unloaded:
-            self.facts[as_text(call)] = payload["facts"]
+            self.facts[dump(call)] = payload["facts"]
             self.step.setdefault("given", []).append({"call": call, "facts": payload["facts"]})
 
     def _identified(self, entry: Entry, detail: Data, payload: Data) -> None:
@@ -267,7 +269,7 @@ def _answer(payload: Data) -> Data | str:
         proposal = read_proposal(Response(text, calls))
     except Refused:
         return "(tool calls that could not be read)" if calls else text
-    answer = proposal.model_dump(mode="json", exclude_defaults=True)
+    answer: dict[str, Any] = to_builtins(proposal)
     if proposal.calls:
         answer["calls"] = [{call.tool: call.args} for call in proposal.calls]
     return answer

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 
 import pytest
+from msgspec.structs import replace
 
 from agent_runtime import StoreError
 from agent_runtime.core.errors import StoreUnavailable
@@ -263,7 +264,7 @@ async def test_a_record_that_cannot_be_read_is_refused_by_name_and_nothing_runs(
     needed = [w for w in needed if w.key != f"case:{first.reference}"]
     assert {w.key.split(":")[0] for w in needed} == {"conversation", "case", "resource", "deed"}
     for write in needed:
-        await put(write._replace(body=DAMAGE[damage](write.body)))
+        await put(replace(write, body=DAMAGE[damage](write.body)))
         with pytest.raises(StoreError, match=write.key):
             await shop.press(turn)
         assert shop.amounts == [1000]

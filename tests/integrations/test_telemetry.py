@@ -165,7 +165,8 @@ async def test_a_fault_in_telemetry_never_touches_a_payment(world, otel, monkeyp
 
 def test_without_a_provider_no_span_is_made():
     telemetry.find_providers()
-    assert telemetry.span("gate", "refund") is telemetry.span("tool", "refund")
+    work = object()
+    assert telemetry.traced("gate", "refund", work) is work
 
 
 def test_it_is_never_imported_and_is_noticed_when_the_host_sets_it_up_later():

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import astuple, replace
 
 from agent_runtime.core.errors import StoreError
 from agent_runtime.stores.base import DUE, INBOX, NEVER, RECENT, Commit, Listed, Row, Stored, Write
@@ -87,7 +88,7 @@ async def test_paging_through_equal_scores_meets_each_record_once(store, reverse
     seen, after = [], None
     while page := await store.scan(INBOX, limit=17, after=after, reverse=reverse):
         seen += [found.key for found in page]
-        after = page[-1][:2]
+        after = page[-1].score, page[-1].key
     assert seen == sorted(keys, reverse=reverse)
 
 
@@ -181,12 +182,12 @@ class Model:
     def commit(self, commit):
         if any(w.expect not in (None, self.version(w.key)) for w in commit.writes):
             return False
-        for key, _, body, lists in commit.writes:
+        for key, _, body, lists in map(astuple, commit.writes):
             self.records[key] = (self.version(key) + 1, body, lists)
             if body is None:
                 del self.records[key]
         if commit.remove:
-            self.rows = [r._replace(payload=None) for r in self.rows if commit.remove != "rows"]
+            self.rows = [replace(r, payload=None) for r in self.rows if commit.remove != "rows"]
         self.rows += commit.rows
         return True
 
@@ -196,7 +197,7 @@ class Model:
             found = [f for f in found if (f[:2] < after if reverse else f[:2] > after)]
         if until is not None:
             found = [f for f in found if (f[0] >= until if reverse else f[0] <= until)]
-        return sorted(found, reverse=reverse)[:limit]
+        return [Listed(*each) for each in sorted(found, reverse=reverse)[:limit]]
 
 
 KEYS, LISTS = ["a", "ab", "B", "é"], [DUE, INBOX, RECENT, "x", "y"]
@@ -233,7 +234,7 @@ def test_a_store_agrees_with_a_plain_model(store_url):
             commit = Commit("j", writes, [row(next(numbers), p) for p in payloads], remove)
             assert await store.commit(commit) == model.commit(commit)
             assert await store.read(KEYS) == [
-                model.records[key][:2] if key in model.records else None for key in KEYS
+                Stored(*model.records[key][:2]) if key in model.records else None for key in KEYS
             ]
             assert await store.rows("j", 0, 99) == model.rows
             if model.rows:
