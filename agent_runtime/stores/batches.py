@@ -1,8 +1,8 @@
 """Group commit: calls that arrive while one batch is under way travel together in the next.
 
-A call that is alone goes at once. The work runs in a task of its own, so a caller that is
-cancelled leaves the connection and the other callers as they were. Each event loop has its own
-queue, and nothing is kept for a loop that has no call waiting.
+A call that is alone goes at once, in its caller's task. A batch runs in a task of its own, so a
+caller that is cancelled leaves the others as they were. Each event loop has its own queue, and
+nothing is kept for a loop that has no call under way.
 """
 
 import asyncio
@@ -14,30 +14,48 @@ from agent_runtime.core.errors import StoreError, StoreUnavailable
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")
 Send = Callable[[list[Request]], Awaitable[Sequence[Answer]]]
+Calls = list[tuple[Request, asyncio.Future[Answer]]]
 
 LARGEST = 64
+NOT_UNICODE = "The text is not Unicode."
 
 
 class Batches(Generic[Request, Answer]):
     def __init__(self) -> None:
-        self._waiting: dict[
-            asyncio.AbstractEventLoop, list[tuple[Request, asyncio.Future[Answer]]]
-        ] = {}
+        self._waiting: dict[asyncio.AbstractEventLoop, Calls[Request, Answer]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def ask(self, send: Send[Request, Answer], request: Request) -> asyncio.Future[Answer]:
-        """Queue a request. `send` answers a batch in order, and is the same on every call.
+    async def ask(self, send: Send[Request, Answer], request: Request) -> Answer:
+        """`send` answers a batch in order, and is the same on every call.
 
         If it raises a StoreError other than StoreUnavailable, it must have applied nothing.
         It is not kept, so that a store that nobody closed is freed as soon as it is dropped.
         """
         loop = asyncio.get_running_loop()
-        answer: asyncio.Future[Answer] = loop.create_future()
         if loop in self._waiting:
+            answer: asyncio.Future[Answer] = loop.create_future()
             self._waiting[loop].append((request, answer))
-            return answer
-        waiting = self._waiting[loop] = [(request, answer)]
+            return await answer
+        waiting = self._waiting[loop] = []
+        try:
+            return (await send([request]))[0]
+        except UnicodeEncodeError:
+            raise StoreError(NOT_UNICODE) from None
+        except StoreUnavailable as error:
+            _fail(waiting, error)
+            raise
+        finally:
+            if waiting and not loop.is_closed() and not all(each.done() for _, each in waiting):
+                self._hand_over(loop, send, waiting)
+            else:
+                del self._waiting[loop]
 
+    def _hand_over(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        send: Send[Request, Answer],
+        waiting: Calls[Request, Answer],
+    ) -> None:
         def finished(task: asyncio.Task[None]) -> None:
             self._tasks.discard(task)
             # Callers are left only if the task was cancelled, as when its loop shuts down.
@@ -48,13 +66,12 @@ class Batches(Generic[Request, Answer]):
         task = loop.create_task(self._drain(loop, send, waiting))
         self._tasks.add(task)
         task.add_done_callback(finished)
-        return answer
 
     async def _drain(
         self,
         loop: asyncio.AbstractEventLoop,
         send: Send[Request, Answer],
-        waiting: list[tuple[Request, asyncio.Future[Answer]]],
+        waiting: Calls[Request, Answer],
     ) -> None:
         while waiting:
             batch = waiting[:LARGEST]
@@ -67,9 +84,7 @@ class Batches(Generic[Request, Answer]):
             del waiting[: len(batch)]
         del self._waiting[loop]
 
-    async def _answer(
-        self, send: Send[Request, Answer], batch: list[tuple[Request, asyncio.Future[Answer]]]
-    ) -> None:
+    async def _answer(self, send: Send[Request, Answer], batch: Calls[Request, Answer]) -> None:
         batch = [call for call in batch if not call[1].done()]
         if not batch:
             return
@@ -79,7 +94,7 @@ class Batches(Generic[Request, Answer]):
             raise
         except (StoreError, UnicodeEncodeError) as error:
             if len(batch) == 1:
-                reason = str(error) if isinstance(error, StoreError) else "The text is not Unicode."
+                reason = str(error) if isinstance(error, StoreError) else NOT_UNICODE
                 _fail(batch, StoreError(reason))
                 return
             # One bad request must not take its neighbours with it.
@@ -91,7 +106,7 @@ class Batches(Generic[Request, Answer]):
                 caller.set_result(answer)
 
 
-def _fail(calls: list[tuple[Request, asyncio.Future[Answer]]], error: Exception) -> None:
+def _fail(calls: Calls[Request, Answer], error: Exception) -> None:
     for _, answer in calls:
         if not answer.done():
             answer.set_exception(error)

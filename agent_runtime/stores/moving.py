@@ -11,7 +11,8 @@ from agent_runtime.core.errors import ConfigError, StoreError
 from agent_runtime.core.values import digest
 from agent_runtime.stores.base import Store
 from agent_runtime.stores.formats import check_format
-from agent_runtime.stores.sqlite import FENCE, MOVED, SQL, SQLiteStore, fences
+from agent_runtime.stores.sqlite import SQLiteStore
+from agent_runtime.stores.sqlite_sql import FENCE, MOVED, SQL, fences
 from agent_runtime.stores.tables import journal, records
 from agent_runtime.stores.urls import open_store
 

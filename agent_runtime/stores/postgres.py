@@ -8,7 +8,7 @@ import asyncio
 import os
 import weakref
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from typing import Any
 from zlib import crc32
@@ -21,6 +21,7 @@ from psycopg.pq.abc import PGresult
 from sqlalchemy.dialects.postgresql.psycopg import dialect
 
 from agent_runtime.core.errors import ConfigError, StoreError, StoreUnavailable
+from agent_runtime.core.waiting import within
 from agent_runtime.stores.base import Commit, Listed, Row, Server, Stored
 from agent_runtime.stores.batches import Batches
 from agent_runtime.stores.formats import check_format
@@ -49,6 +50,9 @@ SESSION = """
 # By SQLSTATE: connection, rollback, resources, object state, shutdown, I/O, read-only standby.
 PASSING = ("08", "40", "53", "55", "57", "58", "25006")
 
+Idle = dict[Pipeline, bool]
+"""Popping is atomic, so two threads never take the same one."""
+
 
 class PostgresStore(Server):
     def __init__(self, url: str, timeout: float) -> None:
@@ -65,18 +69,18 @@ class PostgresStore(Server):
         self._reads: Batches[Query, PGresult] = Batches()
         self._commits: Batches[Commit, bool] = Batches()
         # By process id: a forked child must neither use nor close its parent's connections.
-        self._idle: dict[int, list[Pipeline]] = defaultdict(list)
+        self._idle: dict[int, Idle] = defaultdict(dict)
         weakref.finalize(self, _close_all, self._idle)
 
     async def read(self, keys: Sequence[str]) -> list[Stored | None]:
-        quoted = ('"' + key.replace("\\", "\\\\").replace('"', '\\"') + '"' for key in keys)
-        rows = await self._select(READ, ["{" + ",".join(quoted) + "}"])
-        found = {key: Stored(int(version), body) for key, version, body in rows}
-        return list(map(found.get, keys))
+        array = "{" + ",".join([_quoted(key) for key in keys]) + "}"
+        result = await self._reads.ask(self._run, (READ, [array.encode()]))
+        found = {key: Stored(int(version), body) for key, version, body in _cells(result)}
+        return [found.get(key) for key in keys]
 
     async def rows(self, journal: str, after: int, limit: int) -> list[Row]:
         rows = await self._select(SQL.rows, (journal, after, limit))
-        return [Row(int(seq), *rest) for seq, *rest in rows]
+        return [Row(int(seq), envelope, payload, hash) for seq, envelope, payload, hash in rows]
 
     async def scan(
         self,
@@ -96,13 +100,9 @@ class PostgresStore(Server):
     async def close(self) -> None:
         _close_all(self._idle)
 
-    async def _select(self, statement: str, values: Sequence[object]) -> list[list[Any]]:
+    async def _select(self, statement: str, values: Sequence[object]) -> Iterator[list[Any]]:
         result = await self._reads.ask(self._run, (statement, [str(v).encode() for v in values]))
-        cell, columns = result.get_value, range(result.nfields)
-        return [
-            [None if (value := cell(row, column)) is None else value.decode() for column in columns]
-            for row in range(result.ntuples)
-        ]
+        return _cells(result)
 
     async def _commit_all(self, commits: list[Commit]) -> list[bool]:
         locks = sorted({crc32(w.key.encode()) >> 1 for commit in commits for w in commit.writes})
@@ -120,27 +120,20 @@ class PostgresStore(Server):
         return [answer == ord("t") for answer in result.get_value(0, 0) or b""]
 
     async def _run(self, queries: list[Query]) -> list[PGresult]:
+        idle = self._idle[os.getpid()]
         try:
-            async with asyncio.timeout(self._timeout):
-                pipeline = self._take() or await self._connect()
-                try:
-                    results = await pipeline.run(queries)
-                except BaseException:
-                    pipeline.close()
-                    raise
+            pipeline = _take(idle) or await within(self._timeout, self._connect())
+            try:
+                results = await pipeline.run(queries)
+            except BaseException:
+                pipeline.close()
+                raise
         except (TimeoutError, psycopg.Error) as error:
             # After a failover the other connections lead to the old server too.
             _close_all(self._idle)
             raise self._explain(error) from None
-        self._idle[os.getpid()].append(pipeline)
+        idle[pipeline] = True
         return results
-
-    def _take(self) -> Pipeline | None:
-        while pipeline := _pop(self._idle):
-            if pipeline.is_open():
-                return pipeline
-            pipeline.close()
-        return None
 
     async def _connect(self) -> Pipeline:
         db = await psycopg.AsyncConnection.connect(
@@ -149,7 +142,7 @@ class PostgresStore(Server):
         try:
             await db.execute(f"{SESSION} SET statement_timeout = {int(self._timeout * 1000) + 1}")
             await _prepare(db, self)
-            return Pipeline(db)
+            return Pipeline(db, self._timeout)
         except BaseException:
             await db.close()
             raise
@@ -167,16 +160,33 @@ class PostgresStore(Server):
         return StoreError(f"PostgreSQL refused a request: {reason}.")
 
 
-def _pop(idle: dict[int, list[Pipeline]]) -> Pipeline | None:
-    try:
-        return idle[os.getpid()].pop()
-    except IndexError:
-        return None
+def _quoted(key: str) -> str:
+    return '"' + key.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
-def _close_all(idle: dict[int, list[Pipeline]]) -> None:
-    while pipeline := _pop(idle):
-        pipeline.close()
+def _cells(result: PGresult) -> Iterator[list[Any]]:
+    cell, columns = result.get_value, range(result.nfields)
+    for row in range(result.ntuples):
+        yield [None if (it := cell(row, column)) is None else it.decode() for column in columns]
+
+
+def _take(idle: Idle) -> Pipeline | None:
+    loop = asyncio.get_running_loop()
+    for pipeline in [*idle]:
+        if (pipeline.loop is loop or pipeline.loop.is_closed()) and idle.pop(pipeline, False):
+            if pipeline.loop is not loop:
+                pipeline.join(loop)
+            if pipeline.is_open():
+                return pipeline
+            pipeline.close()
+    return None
+
+
+def _close_all(by_process: dict[int, Idle]) -> None:
+    idle = by_process[os.getpid()]
+    for pipeline in [*idle]:
+        if idle.pop(pipeline, False):
+            pipeline.close()
 
 
 async def _prepare(db: psycopg.AsyncConnection[Any], store: Server) -> None:

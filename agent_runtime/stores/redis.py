@@ -9,27 +9,23 @@ import asyncio
 import contextlib
 import re
 import struct
-from collections.abc import AsyncGenerator, Sequence
-from importlib.resources import files
+from collections.abc import Awaitable, Sequence
 from math import inf, nextafter
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec.json import decode, encode
 from redis import exceptions
 from redis.asyncio import ConnectionPool
-from redis.asyncio.connection import AbstractConnection
 
 from agent_runtime.core.errors import ConfigError, StoreError, StoreUnavailable
+from agent_runtime.core.waiting import within
 from agent_runtime.stores.base import FORMAT, Commit, Listed, Row, Server, Stored, Write
 from agent_runtime.stores.batches import Batches
 from agent_runtime.stores.formats import check_format
 from agent_runtime.stores.lists import own_list
+from agent_runtime.stores.redis_link import COMMIT, READ, Link, Script
 
-Keeper = AsyncGenerator[AbstractConnection, None]
-
-COMMIT = files("agent_runtime.stores").joinpath("commit.lua").read_bytes()
-READ = files("agent_runtime.stores").joinpath("read.lua").read_bytes()
 DURABLE = {
     "appendonly": "yes",
     "appendfsync": "always",
@@ -38,12 +34,6 @@ DURABLE = {
 }
 WAIVER = "or accept that a lost record can repeat a payment: add ?durability=unchecked to the URL"
 _SIGN, _ALL = 1 << 63, (1 << 64) - 1
-
-
-class Idle(NamedTuple):
-    connection: AbstractConnection
-    keeper: Keeper
-    since: float
 
 
 class RedisStore(Server):
@@ -64,7 +54,7 @@ class RedisStore(Server):
         # Apart, so that Python works on the answers to one while Redis works on the other.
         self._reads: Batches[object, Any] = Batches()
         self._commits: Batches[object, Any] = Batches()
-        self._idle: dict[asyncio.AbstractEventLoop, list[Idle]] = {}
+        self._idle: dict[asyncio.AbstractEventLoop, list[Link]] = {}
 
     async def read(self, keys: Sequence[str]) -> list[Stored | None]:
         found = await self._reads.ask(self._read_all, ("read", list(keys)))
@@ -102,62 +92,59 @@ class RedisStore(Server):
 
     async def close(self) -> None:
         own = self._idle.pop(asyncio.get_running_loop(), [])
-        self._idle.clear()  # Other loops close theirs when the keepers are dropped.
-        for idle in own:
-            await idle.keeper.aclose()
+        self._idle.clear()  # Other loops close theirs when the links are dropped.
+        for link in own:
+            await link.close()
 
-    async def _read_all(self, queries: list[object]) -> list[Any]:
-        return await self._run(READ, queries)
+    def _read_all(self, queries: list[object]) -> Awaitable[list[Any]]:
+        return self._run(READ, queries)
 
-    async def _commit_all(self, commits: list[object]) -> list[Any]:
-        return await self._run(COMMIT, commits)
+    def _commit_all(self, commits: list[object]) -> Awaitable[list[Any]]:
+        return self._run(COMMIT, commits)
 
-    async def _run(self, script: bytes, batch: list[object]) -> list[Any]:
+    async def _run(self, script: Script, batch: list[object]) -> list[Any]:
         # JSON both ways: redis-py takes longer over each field than Redis over a whole call.
-        data = encode(batch)
-        loop = asyncio.get_running_loop()
+        data, loop = encode(batch), asyncio.get_running_loop()
         idle = self._idle.get(loop)
-        connection, keeper, since = idle.pop() if idle else await self._new_connection()
+        link = idle.pop() if idle else await self._new_link()
         try:
-            async with asyncio.timeout(self._timeout):
-                just_answered = loop.time() - since < 0.001
-                if not (just_answered or await _is_open(connection)):
-                    await connection.disconnect(nowait=True)
-                    await self._connect(connection)
-                answer = await _call(connection, "EVAL", script, 0, self._prefix, data)
+            if not (link.just_answered or await link.is_open()):
+                await within(self._timeout, self._connect(link))
+            answers: list[Any] = decode(await link.run(script, self._prefix, data))
         except BaseException as error:
-            await keeper.aclose()  # After a failover, the name may lead to another server.
+            await link.close()  # After a failover, the name may lead to another server.
             if isinstance(error, exceptions.RedisError | OSError):
                 raise self._explain(error) from None
             raise
-        self._idle.setdefault(loop, []).append(Idle(connection, keeper, loop.time()))
-        return list(decode(answer))
+        self._idle.setdefault(loop, []).append(link)
+        return answers
 
-    async def _new_connection(self) -> Idle:
+    async def _new_link(self) -> Link:
         for loop in list(self._idle):
             if loop.is_closed():
                 self._idle.pop(loop, None)
-        keeper = _keep(self._pool.make_connection())  # type: ignore[no-untyped-call]
-        return Idle(await anext(keeper), keeper, -inf)
+        connection = self._pool.make_connection()  # type: ignore[no-untyped-call]
+        return await Link(connection, self._timeout).keep()
 
-    async def _connect(self, connection: AbstractConnection) -> None:
-        await connection.connect()  # type: ignore[no-untyped-call]
+    async def _connect(self, link: Link) -> None:
+        await link.connect()
         if self._checked:
-            await _check_durability(connection)
+            await _check_durability(link)
         server = ""
         with contextlib.suppress(exceptions.ResponseError):  # Some hosts allow no INFO.
-            server = await _call(connection, "INFO")
+            server = await link.call("INFO")
         if "role:slave" in server:
             raise StoreUnavailable("This Redis is a replica, which may lag. Use the primary.")
         if re.search(r"redis_version:[1-6]\.|cluster_enabled:1", server):
             raise StoreError("The store needs Redis 7 or later, without Cluster.")
         name = f"{self._prefix}format"
-        found = await _call(connection, "GET", name)
+        found = await link.call("GET", name)
         if found is None:
             self.check_may_create()
-            await _call(connection, "SET", name, FORMAT, "NX")
+            await link.call("SET", name, FORMAT, "NX")
         else:
             check_format(found)
+        await link.load(COMMIT, READ)
 
     def _explain(self, error: Exception) -> StoreError:
         if isinstance(error, TimeoutError):
@@ -173,30 +160,9 @@ class RedisStore(Server):
         return StoreUnavailable(f"Redis is unavailable: {reason}. Check it and the URL.")
 
 
-async def _keep(connection: AbstractConnection) -> Keeper:
-    """A connection belongs to one loop, and a loop closes its async generators as it ends."""
+async def _check_durability(link: Link) -> None:
     try:
-        yield connection
-    finally:
-        await connection.disconnect(nowait=True)
-
-
-async def _is_open(connection: AbstractConnection) -> bool:
-    await asyncio.sleep(0)  # Lets the loop notice that the server hung up.
-    try:
-        return connection.is_connected and not await connection.can_read()
-    except exceptions.ConnectionError:
-        return False
-
-
-async def _call(connection: AbstractConnection, *command: str | bytes | int) -> Any:
-    await connection.send_command(*command, check_health=False)
-    return await connection.read_response()
-
-
-async def _check_durability(connection: AbstractConnection) -> None:
-    try:
-        answer = await _call(connection, "CONFIG", "GET", *DURABLE)
+        answer = await link.call("CONFIG", "GET", *DURABLE)
     except exceptions.ResponseError:
         raise StoreError(
             f"Redis's durability cannot be checked. Allow CONFIG GET on Redis 7 or later, {WAIVER}."

@@ -17,17 +17,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import starmap
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import sqlalchemy as sa
 import tenacity
-from sqlalchemy.dialects import sqlite
 
 from agent_runtime.core.errors import ConfigError, StoreError, StoreUnavailable
+from agent_runtime.stores import sqlite_sql as sql
 from agent_runtime.stores.base import Commit, Listed, Row, Stored
 from agent_runtime.stores.batches import Batches
-from agent_runtime.stores.formats import check_format
-from agent_runtime.stores.tables import Statements, formats, journal, parameter, places, records
 from agent_runtime.stores.worker import Worker
 
 log = logging.getLogger("agent_runtime")
@@ -36,36 +34,6 @@ Result = TypeVar("Result")
 
 QUICK_SYNC = 0.001
 """Seconds. While the disk syncs faster, a lone commit is not worth the trip to a thread."""
-
-
-def _insert(table: sa.Table) -> sqlite.Insert:
-    return sqlite.insert(table).values({c: parameter(n) for n, c in enumerate(table.c, 1)})
-
-
-def _upsert() -> sqlite.Insert:
-    insert = _insert(records)
-    changes = {column.name: column for column in list(insert.excluded)[2:]}
-    return insert.on_conflict_do_update(
-        index_elements=["key"], set_={"version": records.c.version + 1, **changes}
-    )
-
-
-SQL = Statements(sqlite.dialect())
-_by_key, _by_journal = records.c.key == parameter(1), journal.c.journal == parameter(1)
-READ = SQL.text(sa.select(records.c.version, records.c.body).where(_by_key))
-READ_TWO = " UNION ALL ".join(
-    f"SELECT key, version, body FROM {records.name} WHERE key = ?{number}" for number in (1, 2)
-)
-VERSION = SQL.text(sa.select(records.c.version).where(_by_key))
-PUT = SQL.text(_upsert())
-DELETE = SQL.text(records.delete().where(_by_key))
-APPEND = SQL.text(_insert(journal))
-REMOVE = {
-    "payloads": SQL.text(journal.update().where(_by_journal).values(payload=sa.null())),
-    "rows": SQL.text(journal.delete().where(_by_journal)),
-}
-FENCE = "agent_runtime_moved_"
-MOVED = "this store has moved to PostgreSQL, so give the agent that URL"
 
 
 class SQLiteStore:
@@ -91,10 +59,10 @@ class SQLiteStore:
             _stores.add(self)
 
     async def read(self, keys: Sequence[str]) -> list[Stored | None]:
-        return await self._query(partial(_read, keys))
+        return await self._query(partial(sql.read, keys))
 
     async def rows(self, journal: str, after: int, limit: int) -> list[Row]:
-        found = await self._query(partial(_select, SQL.rows, (journal, after, limit)))
+        found = await self._query(partial(sql.select, sql.SQL.rows, (journal, after, limit)))
         return list(starmap(Row, found))
 
     async def scan(
@@ -106,7 +74,9 @@ class SQLiteStore:
         until: float | None = None,
         reverse: bool = False,
     ) -> list[Listed]:
-        found = await self._query(partial(_select, *SQL.scan(name, limit, after, until, reverse)))
+        found = await self._query(
+            partial(sql.select, *sql.SQL.scan(name, limit, after, until, reverse))
+        )
         return list(starmap(Listed, found))
 
     async def commit(self, commit: Commit) -> bool:
@@ -136,11 +106,13 @@ class SQLiteStore:
             raise self._explain(error) from None
 
     async def _commit_all(self, commits: list[Commit]) -> list[bool]:
+        if len(commits) == 1:
+            await asyncio.sleep(0)  # Or commits that never wait would never form a group.
         try:
             with self._lock:
                 job = self._begin_here(commits)
                 if job is None:
-                    job = partial(self._patiently, partial(_transact, commits))
+                    job = partial(self._patiently, partial(sql.transact, commits))
                 elif len(commits) == 1 and self._last_sync < QUICK_SYNC:
                     return job()
                 # No await comes between BEGIN and this, so a stalled loop never holds the file.
@@ -157,7 +129,7 @@ class SQLiteStore:
         if self._writer is None or not self._worker.idle or any(c.remove for c in commits):
             return None
         try:
-            return partial(self._timed_end, self._writer, _begin(self._writer, commits))
+            return partial(self._timed_end, self._writer, sql.begin(self._writer, commits))
         except sqlite3.Error as error:
             if _is_busy(error):
                 return None
@@ -165,7 +137,7 @@ class SQLiteStore:
 
     def _timed_end(self, db: sqlite3.Connection, applied: list[bool]) -> list[bool]:
         started = time.perf_counter()
-        _end(db)
+        sql.end(db)
         if any(applied):
             self._last_sync = time.perf_counter() - started
         return applied
@@ -191,7 +163,7 @@ class SQLiteStore:
             log.info("Created a new, empty store at %s.", self.path)
         with contextlib.ExitStack() as on_error:
             writer = on_error.enter_context(contextlib.closing(_connect(self.path)))
-            _prepare(writer)
+            sql.prepare(writer)
             self._writer, self._reader = writer, _connect(self.path)
             on_error.pop_all()
         return writer
@@ -235,102 +207,6 @@ def _is_busy(error: BaseException) -> bool:
 
 def _connect(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
-
-
-def _prepare(db: sqlite3.Connection) -> None:
-    def is_empty() -> bool:
-        return not _select("SELECT 1 FROM sqlite_master WHERE name = ?", [formats.name], db)
-
-    db.execute("PRAGMA synchronous = FULL")
-    db.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
-    db.execute("PRAGMA secure_delete = ON")  # Erased text must not linger in free pages.
-    if db.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
-        raise StoreError("This file system cannot hold a SQLite log. Use a local disk.")
-    if is_empty():
-        db.execute("BEGIN IMMEDIATE")
-        if is_empty():
-            for statement in SQL.create:
-                db.execute(statement)
-        db.commit()
-    check_format(db.execute(SQL.format).fetchone()[0])
-    if fences(db):
-        raise StoreError(f"Nothing was done: {MOVED}.")
-
-
-def fences(db: sqlite3.Connection) -> list[str]:
-    """The names of the triggers that a move has left."""
-    named = _select("SELECT name FROM sqlite_master WHERE name GLOB ?", [f"{FENCE}*"], db)
-    return [name for (name,) in named]
-
-
-def _select(statement: str, values: Sequence[object], db: sqlite3.Connection) -> list[Any]:
-    return db.execute(statement, values).fetchall()
-
-
-def _read(keys: Sequence[str], db: sqlite3.Connection) -> list[Stored | None]:
-    if len(keys) == 2:  # The usual read. One statement is a snapshot without a transaction.
-        pair = {key: Stored(version, body) for key, version, body in db.execute(READ_TWO, keys)}
-        return list(map(pair.get, keys))
-    if len(keys) > 1:
-        db.execute("BEGIN")
-    try:
-        found = [db.execute(READ, (key,)).fetchone() for key in keys]
-    finally:
-        db.rollback()
-    return [row and Stored(*row) for row in found]
-
-
-def _begin(db: sqlite3.Connection, commits: list[Commit]) -> list[bool]:
-    db.execute("BEGIN IMMEDIATE")
-    try:
-        return [_apply(db, commit) for commit in commits]
-    except BaseException:
-        db.rollback()
-        raise
-
-
-def _end(db: sqlite3.Connection) -> None:
-    try:
-        db.commit()
-    finally:
-        db.rollback()
-
-
-def _transact(commits: list[Commit], db: sqlite3.Connection) -> list[bool]:
-    applied = _begin(db, commits)
-    _end(db)
-    if any(commit.remove for commit in commits):
-        _empty_log(db)
-    return applied
-
-
-def _empty_log(db: sqlite3.Connection) -> None:
-    """Removed text stays in the file and its log until a checkpoint. Readers can put that off."""
-    with contextlib.suppress(sqlite3.Error):  # The commit stands, whatever happens here.
-        db.execute("PRAGMA busy_timeout = 250")
-        try:
-            db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-        finally:
-            db.execute("PRAGMA busy_timeout = 0")
-
-
-def _apply(db: sqlite3.Connection, commit: Commit) -> bool:
-    for write in commit.writes:
-        if (
-            write.expect is not None
-            and (db.execute(VERSION, (write.key,)).fetchone() or (0,))[0] != write.expect
-        ):
-            return False
-    for write in commit.writes:
-        if write.body is None:
-            db.execute(DELETE, (write.key,))
-        else:
-            db.execute(PUT, (write.key, 1, *places(write.lists), write.body))
-    if commit.remove:
-        db.execute(REMOVE[commit.remove], (commit.journal,))
-    for row in commit.rows:  # On Python 3.13.0, `executemany` can fail here as an API misuse.
-        db.execute(APPEND, (commit.journal, row.seq, row.envelope, row.payload, row.hash))
-    return True
 
 
 _creating = threading.Lock()

@@ -8,8 +8,9 @@ import time
 import pytest
 
 from agent_runtime.core.errors import StoreError, StoreUnavailable
-from agent_runtime.stores import sqlite
+from agent_runtime.stores import sqlite, sqlite_sql
 from agent_runtime.stores.base import FORMAT, Commit, Stored, Write
+from agent_runtime.stores.sqlite_sql import DELETE, READ, REMOVE, SQL, VERSION
 from tests.stores.samples import put, row
 
 
@@ -42,7 +43,7 @@ async def test_commits_made_together_share_a_transaction(store):
     statements = []
     store._writer.set_trace_callback(statements.append)
     assert all(await asyncio.gather(*(store.commit(put(str(n))) for n in range(50))))
-    assert statements.count("COMMIT") == 1
+    assert statements.count("COMMIT") == 2  # The first goes at once, and the rest together.
 
 
 async def test_waiting_for_the_lock_holds_up_neither_the_loop_nor_reads(store, outsider):
@@ -71,7 +72,8 @@ async def test_a_full_disk_applies_nothing_and_passes(store, size, limit):
             resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, before[1]))
         else:
             store._writer.execute("PRAGMA max_page_count = 30")
-        errors = await asyncio.gather(*map(store.commit, commits), return_exceptions=True)
+        calls = map(store.commit, [put("a"), *commits])  # The first goes alone, and conflicts.
+        _, *errors = await asyncio.gather(*calls, return_exceptions=True)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
         store._writer.execute("PRAGMA max_page_count = 100000")
@@ -109,10 +111,10 @@ def test_every_query_seeks_in_an_index(outsider):
         assert step[3].startswith("SEARCH")
         return step[3]
 
-    for statement in (sqlite.READ, sqlite.VERSION, sqlite.DELETE, *sqlite.REMOVE.values()):
+    for statement in (READ, VERSION, DELETE, *REMOVE.values()):
         plan(statement, 1)
-    assert "(journal=? AND seq>?)" in plan(sqlite.SQL.rows, 3)
-    for (column, reverse), statement in sqlite.SQL.scans.items():
+    assert "(journal=? AND seq>?)" in plan(SQL.rows, 3)
+    for (column, reverse), statement in SQL.scans.items():
         seek = f"({column},key){'<' if reverse else '>'}(?,?)"
         assert seek in plan(statement, 5 if column == "score" else 4)
 
@@ -127,14 +129,14 @@ async def test_removed_text_leaves_the_file_and_its_log(store, path, remove):
 
 
 async def test_a_slow_disk_is_waited_for_off_the_loop(store, monkeypatch):
-    end, threads = sqlite._end, []
+    end, threads = sqlite_sql.end, []
 
     def slow_end(db):
         threads.append(threading.current_thread())
         time.sleep(2 * sqlite.QUICK_SYNC)
         end(db)
 
-    monkeypatch.setattr(sqlite, "_end", slow_end)
+    monkeypatch.setattr(sqlite_sql, "end", slow_end)
     for version in range(1, 6):
         assert await store.commit(put("a", version))
     assert threading.current_thread() not in threads[1:]

@@ -1,0 +1,92 @@
+"""One connection to Redis, on one event loop, that runs the store's scripts by their digests."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from hashlib import sha1
+from importlib.resources import files
+from math import inf
+from typing import Any, Self
+
+from hiredis import pack_command
+from redis import exceptions
+from redis.asyncio.connection import AbstractConnection
+
+from agent_runtime.stores.patience import Patience
+
+
+class Script:
+    def __init__(self, name: str) -> None:
+        self.text = files("agent_runtime.stores").joinpath(name).read_bytes()
+        self.digest = sha1(self.text, usedforsecurity=False).hexdigest()
+
+
+COMMIT, READ = Script("commit.lua"), Script("read.lua")
+
+
+class Link:
+    def __init__(self, connection: AbstractConnection, timeout: float) -> None:
+        self._connection, self._loop = connection, asyncio.get_running_loop()
+        self._keeper = _keep(connection)
+        self._answered = -inf
+        # Hanging up ends the read that is waiting.
+        self._patience = Patience(
+            self._loop, timeout, lambda: asyncio.ensure_future(connection.disconnect(nowait=True))
+        )
+
+    async def keep(self) -> Self:
+        await anext(self._keeper)
+        return self
+
+    async def close(self) -> None:
+        await self._keeper.aclose()
+
+    async def connect(self) -> None:
+        await self._connection.disconnect(nowait=True)
+        await self._connection.connect()  # type: ignore[no-untyped-call]
+
+    @property
+    def just_answered(self) -> bool:
+        return self._loop.time() - self._answered < 0.001
+
+    async def is_open(self) -> bool:
+        for _ in range(2):  # One whole turn of the loop, to notice that the server hung up.
+            await asyncio.sleep(0)
+        try:
+            return self._connection.is_connected and not await self._connection.can_read()
+        except exceptions.ConnectionError:
+            return False
+
+    async def call(self, *command: str | bytes | int) -> Any:
+        packed = pack_command(command)  # type: ignore[arg-type]
+        await self._connection.send_packed_command(packed, check_health=False)
+        return await self._connection.read_response()
+
+    async def load(self, *scripts: Script) -> None:
+        with suppress(exceptions.ResponseError):  # Where that is not allowed, `run` loads them.
+            for script in scripts:
+                await self.call("SCRIPT", "LOAD", script.text)
+
+    async def run(self, script: Script, prefix: str, data: bytes) -> Any:
+        self._patience.begin()
+        try:
+            try:
+                answer = await self.call("EVALSHA", script.digest, 0, prefix, data)
+            except exceptions.NoScriptError:
+                answer = await self.call("EVAL", script.text, 0, prefix, data)
+        except exceptions.ConnectionError:
+            if self._patience.exhausted:
+                raise TimeoutError from None
+            raise
+        finally:
+            self._patience.end()
+        self._answered = -inf if self._patience.exhausted else self._loop.time()
+        return answer
+
+
+async def _keep(connection: AbstractConnection) -> AsyncGenerator[None, None]:
+    """A connection belongs to one loop, and a loop closes its async generators as it ends."""
+    try:
+        yield
+    finally:
+        await connection.disconnect(nowait=True)

@@ -1,0 +1,141 @@
+"""What the SQLite store says to a connection. Which thread says it, and when, is the store's."""
+
+import contextlib
+import sqlite3
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import sqlite
+
+from agent_runtime.core.errors import StoreError
+from agent_runtime.stores.base import Commit, Stored
+from agent_runtime.stores.formats import check_format
+from agent_runtime.stores.tables import Statements, formats, journal, parameter, places, records
+
+
+def _insert(table: sa.Table) -> sqlite.Insert:
+    return sqlite.insert(table).values({c: parameter(n) for n, c in enumerate(table.c, 1)})
+
+
+def _upsert() -> sqlite.Insert:
+    insert = _insert(records)
+    changes = {column.name: column for column in list(insert.excluded)[2:]}
+    return insert.on_conflict_do_update(
+        index_elements=["key"], set_={"version": records.c.version + 1, **changes}
+    )
+
+
+SQL = Statements(sqlite.dialect())
+_by_key, _by_journal = records.c.key == parameter(1), journal.c.journal == parameter(1)
+READ = SQL.text(sa.select(records.c.version, records.c.body).where(_by_key))
+READ_TWO = " UNION ALL ".join(
+    f"SELECT key, version, body FROM {records.name} WHERE key = ?{number}" for number in (1, 2)
+)
+VERSION = SQL.text(sa.select(records.c.version).where(_by_key))
+PUT = SQL.text(_upsert())
+DELETE = SQL.text(records.delete().where(_by_key))
+APPEND = SQL.text(_insert(journal))
+REMOVE = {
+    "payloads": SQL.text(journal.update().where(_by_journal).values(payload=sa.null())),
+    "rows": SQL.text(journal.delete().where(_by_journal)),
+}
+FENCE = "agent_runtime_moved_"
+MOVED = "this store has moved to PostgreSQL, so give the agent that URL"
+
+
+def prepare(db: sqlite3.Connection) -> None:
+    def is_empty() -> bool:
+        return not select("SELECT 1 FROM sqlite_master WHERE name = ?", [formats.name], db)
+
+    db.execute("PRAGMA synchronous = FULL")
+    db.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
+    db.execute("PRAGMA secure_delete = ON")  # Erased text must not linger in free pages.
+    db.execute("PRAGMA wal_autocheckpoint = 4000")  # 16 MB. Most pages in the log are repeats.
+    if db.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
+        raise StoreError("This file system cannot hold a SQLite log. Use a local disk.")
+    if is_empty():
+        db.execute("BEGIN IMMEDIATE")
+        if is_empty():
+            for statement in SQL.create:
+                db.execute(statement)
+        db.commit()
+    check_format(db.execute(SQL.format).fetchone()[0])
+    if fences(db):
+        raise StoreError(f"Nothing was done: {MOVED}.")
+
+
+def fences(db: sqlite3.Connection) -> list[str]:
+    """The names of the triggers that a move has left."""
+    named = select("SELECT name FROM sqlite_master WHERE name GLOB ?", [f"{FENCE}*"], db)
+    return [name for (name,) in named]
+
+
+def select(statement: str, values: Sequence[object], db: sqlite3.Connection) -> list[Any]:
+    return db.execute(statement, values).fetchall()
+
+
+def read(keys: Sequence[str], db: sqlite3.Connection) -> list[Stored | None]:
+    if len(keys) == 2:  # The usual read. One statement is a snapshot without a transaction.
+        pair = {key: Stored(version, body) for key, version, body in db.execute(READ_TWO, keys)}
+        return list(map(pair.get, keys))
+    if len(keys) > 1:
+        db.execute("BEGIN")
+    try:
+        found = [db.execute(READ, (key,)).fetchone() for key in keys]
+    finally:
+        db.rollback()
+    return [row and Stored(*row) for row in found]
+
+
+def begin(db: sqlite3.Connection, commits: list[Commit]) -> list[bool]:
+    db.execute("BEGIN IMMEDIATE")
+    try:
+        return [_apply(db, commit) for commit in commits]
+    except BaseException:
+        db.rollback()
+        raise
+
+
+def end(db: sqlite3.Connection) -> None:
+    try:
+        db.commit()
+    finally:
+        db.rollback()
+
+
+def transact(commits: list[Commit], db: sqlite3.Connection) -> list[bool]:
+    applied = begin(db, commits)
+    end(db)
+    if any(commit.remove for commit in commits):
+        _empty_log(db)
+    return applied
+
+
+def _empty_log(db: sqlite3.Connection) -> None:
+    """Removed text stays in the file and its log until a checkpoint. Readers can put that off."""
+    with contextlib.suppress(sqlite3.Error):  # The commit stands, whatever happens here.
+        db.execute("PRAGMA busy_timeout = 250")
+        try:
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        finally:
+            db.execute("PRAGMA busy_timeout = 0")
+
+
+def _apply(db: sqlite3.Connection, commit: Commit) -> bool:
+    for write in commit.writes:
+        if (
+            write.expect is not None
+            and (db.execute(VERSION, (write.key,)).fetchone() or (0,))[0] != write.expect
+        ):
+            return False
+    for write in commit.writes:
+        if write.body is None:
+            db.execute(DELETE, (write.key,))
+        else:
+            db.execute(PUT, (write.key, 1, *places(write.lists), write.body))
+    if commit.remove:
+        db.execute(REMOVE[commit.remove], (commit.journal,))
+    for row in commit.rows:  # On Python 3.13.0, `executemany` can fail here as an API misuse.
+        db.execute(APPEND, (commit.journal, row.seq, row.envelope, row.payload, row.hash))
+    return True
