@@ -10,7 +10,6 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from hashlib import sha256
 from itertools import count
 from typing import Any, Literal
 
@@ -20,7 +19,7 @@ from msgspec.json import decode
 from agent_runtime.core.errors import StoreError
 from agent_runtime.core.records import Checked, encode, load
 from agent_runtime.core.states import State
-from agent_runtime.core.values import moment
+from agent_runtime.core.values import moment, sha256_of
 
 Kind = Literal[
     "message",
@@ -73,11 +72,7 @@ class Envelope(Checked):
 
 def link(previous: str, envelope: str) -> str:
     """A link's hash. Before the first link stands the conversation's id."""
-    return sha256((previous + envelope).encode()).hexdigest()
-
-
-def _digest(payload: bytes) -> str:
-    return sha256(payload).hexdigest()[:32]
+    return sha256_of((previous + envelope).encode())
 
 
 def seal(
@@ -86,7 +81,7 @@ def seal(
     """The envelope and the payload, as they are stored."""
     # The salt also means that no two workers ever write the same hash.
     payload = encode((os.urandom(12).hex(), *payloads))
-    return encode(Envelope(seq, at, headings, _digest(payload))).decode(), payload.decode()
+    return encode(Envelope(seq, at, headings, sha256_of(payload)[:32])).decode(), payload.decode()
 
 
 def read(conversation: str, envelope: str, payload: str | None) -> tuple[Envelope, list[Any]]:
@@ -137,7 +132,7 @@ class Verification:
             self.problem = (
                 f"The chain breaks at entry {first}: something was edited, removed or moved."
             )
-        elif payload is not None and _digest(payload.encode()) != head["digest"]:
+        elif payload is not None and sha256_of(payload.encode())[:32] != head["digest"]:
             self.problem = f"The contents of entries {first} to {seq} were edited."
         elif any(entry[0] == "erased" for entry in head["entries"]):
             self._missing = None

@@ -195,6 +195,8 @@ class Conversation(Checked):
     """The number and the hash of the journal's last entry."""
     cases: list[Case] = []
     """The unsettled ones, oldest first."""
+    settled: Case | None = None
+    """The case that the last commit settled. The next one files it, if there is a next."""
     latest: str | None = None
     """The case that last heard or said something."""
     asking: str | None = None

@@ -21,6 +21,7 @@ MAX_VALUE_BYTES = 1_000_000
 MAX_ARGUMENT_BYTES = 100_000
 MAX_DEPTH = 64
 
+_SHA256 = sha256()
 _SURROGATES = re.compile("[\ud800-\udfff]")
 # Controls, line breaks, direction marks and invisibles: what could forge or hide part of a line.
 _UNPRINTABLE = re.compile(
@@ -83,8 +84,14 @@ def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
+def sha256_of(data: bytes) -> str:
+    hashing = _SHA256.copy()  # A new one would look the algorithm up in OpenSSL.
+    hashing.update(data)
+    return hashing.hexdigest()
+
+
 def digest(*parts: str) -> str:
-    return sha256("\0".join(parts).encode()).hexdigest()[:32]
+    return sha256_of("\0".join(parts).encode())[:32]
 
 
 def fingerprint(tool: str, args: dict[str, Any]) -> str:
@@ -104,8 +111,8 @@ def _parse(data: bytes) -> Any:
 
 def jsonable(value: object, depth: int = 0) -> Any:
     """The nearest JSON value. It never raises, since money may have moved by now."""
-    if value is None:
-        return None
+    if value is None or (type(value) is str and len(value) < 10_000 and value.isascii()):
+        return value
     try:
         try:
             data = to_json(value, bytes_mode="base64", inf_nan_mode="strings", fallback=str)

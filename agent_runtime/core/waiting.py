@@ -4,21 +4,29 @@ Setting and clearing a timer takes longer than a hook that answers from memory.
 """
 
 import asyncio
-from collections.abc import Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator
+from contextlib import AbstractAsyncContextManager
 from types import coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
-async def within(seconds: float, work: Coroutine[Any, Any, T]) -> T:
+def within(seconds: float, work: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
     """As `work` under `asyncio.timeout`. Only work that waits can be interrupted."""
+    return once_waiting(work, asyncio.timeout, seconds)
+
+
+async def once_waiting(
+    work: Coroutine[Any, Any, T], guard: Callable[..., AbstractAsyncContextManager[Any]], *args: Any
+) -> T:
+    """Await `work`, inside `guard(*args)` from the moment that it first waits."""
     try:
         awaited = work.send(None)
     except StopIteration as finished:
         result: T = finished.value
         return result
-    async with asyncio.timeout(seconds):
+    async with guard(*args):
         return await _resume(work, awaited)
 
 

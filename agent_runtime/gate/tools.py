@@ -230,7 +230,7 @@ def _append(line: str, args: BaseModel, shown: set[str]) -> str:
     """Add the arguments that a line leaves out, so that nothing is agreed to unseen."""
     if shown.issuperset(args.__dict__):
         return one_line(line)
-    fields = type(args).model_fields
+    fields = args.__pydantic_fields__
     rest = [
         f"{name}: {value if isinstance(value, str) else to_json(value).decode()}"
         for name, value in args.__dict__.items()

@@ -168,9 +168,12 @@ def drop_nulls(schema: Schema, data: Any) -> Any:
 
 
 def _untidy(data: Any) -> bool:
-    if isinstance(data, dict):
-        return any(map(_untidy, data.values()))
-    return any(map(_untidy, data)) if isinstance(data, list) else data is None or _packed(data)
+    if isinstance(data, str):
+        return _packed(data)
+    for part in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
+        if _untidy(part):
+            return True
+    return data is None
 
 
 def _packed(data: Any) -> bool:

@@ -94,9 +94,8 @@ class Answering(Struct, gc=False):
             return case
         gives_up = accepted.target is State.FAILED and proposal.intent is not Intent.HAND_OFF
         withdraws = proposal.intent is Intent.WITHDRAW
-        if self.tx.record.unstarted and (
-            withdraws or (gives_up and not case.plan and self.reader.refuses(self.text))
-        ):
+        refuses = gives_up and not case.plan and self.reader.refuses(self.text)
+        if (withdraws or refuses) and self.tx.record.unstarted:
             return self._withdraw(case, accepted, gives_up)
         self._move(case, accepted, "" if withdraws else proposal.reply.strip(), denial)
         return case

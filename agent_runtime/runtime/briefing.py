@@ -66,7 +66,7 @@ class Briefing:
         properties["reply"] = {"type": "string"}  # Last, so that it can stream once the move is in.
 
     def patch(self, slots: dict[str, Any], patch: Mapping[str, Any]) -> dict[str, Any]:
-        given = patch and {name: value for name, value in patch.items() if value is not None}
+        given = {name: value for name, value in patch.items() if value is not None}
         if not given:
             return slots
         if self._slots is None:

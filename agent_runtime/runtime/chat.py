@@ -122,8 +122,8 @@ class _Arrival(Struct, gc=False):
             return CONFLICT
         for each in self.abandoned:
             turn.usage.add(each.usage)
-        for other in answering.others[::-1]:
-            turn.messages[:0] = other.said
+        if answering.others:
+            turn.messages[:0] = [said for other in answering.others for said in other.said]
         self.more = answering.more and not self.rest_only
         return turn
 
@@ -162,7 +162,11 @@ class _Arrival(Struct, gc=False):
 async def _deliberate(talk: Deliberation, answering: Answering) -> Case:
     tx, case = talk.tx, talk.case
     try:
-        case = answering.by_proposal(case, await talk.run(), talk.denial)
+        try:
+            accepted = await talk.run()
+        finally:
+            tx.now = tx.ledger.now()  # The model has taken a while.
+        case = answering.by_proposal(case, accepted, talk.denial)
     except OutputError:
         answering.give_up(case, talk.denial)
     except ModelError as error:
@@ -170,6 +174,6 @@ async def _deliberate(talk: Deliberation, answering: Answering) -> Case:
         tx.log("abandoned", case, {"why": "model", "usage": Usage()}, {"error": describe(error)})
         answering.ask_to_resend(case)
     tx.record.spend(talk.usage)
-    if case.open and case.plan and not (case.said and tx.record.asking == case.plan.id):
+    if case.plan and case.open and not (case.said and tx.record.asking == case.plan.id):
         cases.show(tx, case, case.plan)
     return case

@@ -73,7 +73,7 @@ async def _second_look(
     gate: Gate, tx: Transaction, case: Case, action: ActionRecord, earlier: list[Look]
 ) -> Look | None:
     """None if the action is denied, which ends the case."""
-    if bound := gate.registry.rebind(action):
+    if bound := tx.bound or gate.registry.rebind(action):
         look = await gate.look(tx, case, bound, "run", action.id, earlier)
         if look.busy or look.unreadable or look.ruling.decision is not Decision.DENY:
             return look

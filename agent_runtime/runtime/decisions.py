@@ -250,6 +250,7 @@ class Decisions:
                 id, line = cases.next_action_id(case, 1), bound.tool.bare_line(bound.model)
                 plan = cases.propose(tx, case, [bound.record(id, line)])
                 plan.shown = False
+                tx.bound = None if attempt else bound  # A hook may have altered it since.
                 cases.consent(tx, case, plan, by="caller")
             elif tx.record.invoked != mark:
                 raise Conflict("This key was used for another call. Give each call its own key.")

@@ -1,7 +1,7 @@
 """The model's part of a turn: it looks things up and proposes until a proposal is accepted."""
 
 import asyncio
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -100,13 +100,6 @@ class Deliberation(Struct):
             proposer, tx, case, text, emit, Usage(), tx.record.seq, prompt, vetting, live
         )
 
-    async def run(self) -> Accepted:
-        """Raises `OutputError` if no proposal is accepted, and `ModelError` if none comes."""
-        try:
-            return await self._converse()
-        finally:
-            self.tx.now = self.tx.ledger.now()
-
     async def abandon(self, cancelled: bool) -> Abandoned:
         if self._live and not cancelled:
             await self._live.take_back()
@@ -116,7 +109,8 @@ class Deliberation(Struct):
         ]
         return Abandoned(self.usage, verdicts, self._read_at)
 
-    async def _converse(self) -> Accepted:
+    async def run(self) -> Accepted:
+        """Raises `OutputError` if no proposal is accepted, and `ModelError` if none comes."""
         prompt, usage = self._prompt, self.usage
         await prompt.build(self.case, self.text, self.proposer.history, self._generate, usage)
         while True:
@@ -150,13 +144,11 @@ class Deliberation(Struct):
                 if not self._prompt.shrink():
                     raise OutputError("The message alone is too long for the model.") from None
 
-    def _generate(self, request: Request, live: LiveReply | None = None) -> Awaitable[Response]:
-        return telemetry.traced("model", self.proposer.model.name, self._call_model(request, live))
-
-    async def _call_model(self, request: Request, live: LiveReply | None) -> Response:
+    async def _generate(self, request: Request, live: LiveReply | None = None) -> Response:
         model = self.proposer.model
         try:
-            return await model.generate(request, live.feed if live else None)
+            call = model.generate(request, live.feed if live else None)
+            return await telemetry.traced("model", model.name, call)
         except asyncio.CancelledError:
             # A provider reports usage last, so a closed stream's can only be estimated.
             sent = estimate_tokens(request.system) + tokens_in(request.messages)
@@ -208,10 +200,9 @@ class Deliberation(Struct):
             await self._live.take_back()
             for look in looks:
                 await self.emit(Progress(look.bound.tool.name))
-        if len(looks) == 1:
-            payloads = [await _read(looks[0])]
-        else:
-            payloads = list(await asyncio.gather(*map(_read, looks)))
+        payloads = (
+            await asyncio.gather(*map(_read, looks)) if looks[1:] else [await _read(looks[0])]
+        )
         tx, texts = self.tx, []
         for look, payload in zip(looks, payloads, strict=True):
             if look.ctx.user not in (None, tx.record.user) and "result" in payload:
@@ -232,16 +223,15 @@ class Deliberation(Struct):
     def _exchange(
         self, accepted: Accepted, response: Response, results: list[str]
     ) -> list[ChatMessage]:
-        calls = response.calls or [
-            ToolCall(f"call_r{self._rounds}_{index}", look.bound.tool.name, dump(look.bound.args))
-            for index, look in enumerate(accepted.lookups)
-        ]
+        calls = list(response.calls)
+        for index, look in enumerate(() if calls else accepted.lookups):
+            id = f"call_r{self._rounds}_{index}"
+            calls.append(ToolCall(id, look.bound.tool.name, dump(look.bound.args)))
         text, opaque = (response.text, response.opaque) if response.calls else ("", None)
-        answers = zip(calls, results, strict=True)
-        return [
-            ChatMessage("assistant", text, calls, opaque=opaque),
-            *(ChatMessage("tool", result, call=call) for call, result in answers),
-        ]
+        messages = [ChatMessage("assistant", text, calls, opaque=opaque)]
+        for call, result in zip(calls, results, strict=True):
+            messages.append(ChatMessage("tool", result, call=call))
+        return messages
 
 
 async def _read(look: Look) -> dict[str, Any]:

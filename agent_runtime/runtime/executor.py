@@ -5,8 +5,10 @@ The three run in a task of their own, so a caller that cancels or disconnects in
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -16,6 +18,7 @@ from agent_runtime.core.errors import StoreError
 from agent_runtime.core.records import Case
 from agent_runtime.core.states import FINAL, Status
 from agent_runtime.core.turns import Turn
+from agent_runtime.core.waiting import once_waiting
 from agent_runtime.gate.hooks import Context
 from agent_runtime.gate.registry import Bound
 from agent_runtime.gate.tools import NoEffect
@@ -23,7 +26,7 @@ from agent_runtime.runtime import telemetry
 from agent_runtime.runtime.claims import Busy, Claim, advance
 from agent_runtime.runtime.evidence import Report, Source, action_of, settle
 from agent_runtime.runtime.ledger import Ledger, Transaction
-from agent_runtime.runtime.looks import Gate
+from agent_runtime.runtime.looks import Gate, Look
 from agent_runtime.runtime.outbox import Outbox
 from agent_runtime.runtime.tasks import Tasks
 
@@ -102,8 +105,10 @@ class Executor:
                 if isinstance(step, Busy):
                     await self._wait(run, step)
                 else:
-                    report = await self._call(run, step)
-                    tx, case = await self._keep(run, tx, step.look.ctx.idempotency_key, report)
+                    bound, ctx = step.look.bound, step.look.ctx
+                    call = self.send("tool", bound, ctx, step.send_by)
+                    report = await once_waiting(call, self._timing, run, step.look)
+                    tx, case = await self._keep(run, tx, ctx.idempotency_key, report)
                     if case.state in FINAL or report.status is not Status.OK or run.overdue:
                         break
                 tx, (case, step) = await self._next(run)
@@ -112,16 +117,6 @@ class Executor:
             run.reply(await self._finish(tx, case))
         except BaseException as error:
             run.fail(error)
-
-    async def _call(self, run: _Run, claim: Claim) -> Report:
-        """A timeout answers the caller but cancels nothing, so a late result is still recorded."""
-        look, loop = claim.look, run.answer.get_loop()
-        task, action_id = asyncio.current_task(loop), look.ctx.idempotency_key
-        timer = loop.call_later(look.bound.tool.timeout, self._time_out, run, task, action_id)
-        try:
-            return await self.send("tool", look.bound, look.ctx, claim.send_by)
-        finally:
-            timer.cancel()
 
     async def send(self, source: Source, bound: Bound, ctx: Context, send_by: float) -> Report:
         """Make a call that a committed lease entitles this worker to make."""
@@ -190,6 +185,16 @@ class Executor:
             [stored] = await self.ledger.store.read([busy.key])
             if not stored or stored.version != busy.version or time.monotonic() >= run.wait_until:
                 return
+
+    @asynccontextmanager
+    async def _timing(self, run: _Run, look: Look) -> AsyncIterator[None]:
+        """A timeout answers the caller but cancels nothing, so a late result is still recorded."""
+        late = partial(self._time_out, run, asyncio.current_task(), look.ctx.idempotency_key)
+        timer = asyncio.get_running_loop().call_later(look.bound.tool.timeout, late)
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     def _time_out(self, run: _Run, task: asyncio.Task[Any] | None, action_id: str) -> None:
         async def mark_unknown() -> None:

@@ -32,6 +32,7 @@ from agent_runtime.core.states import FINAL, MOVES, Outcome, State
 from agent_runtime.core.turns import Author, Message, Turn
 from agent_runtime.core.usage import Usage
 from agent_runtime.core.values import check_id
+from agent_runtime.gate.registry import Bound
 from agent_runtime.runtime import telemetry
 from agent_runtime.stores.base import DUE, INBOX, RECENT, Commit, Listed, Row, Store, Write
 
@@ -174,6 +175,8 @@ class Transaction(Struct, gc=False):
     """No customer is waiting on this call, so what is said must go to `on_turn`."""
     held: tuple[Resource, int] | None = None
     """The resource as the last claim wrote it, which saves reading it again to release it."""
+    bound: Bound | None = None
+    """The one call of an `invoke` that begins here, which saves validating it again."""
     headings: list[Heading] = []
     payloads: list[Mapping[str, Any]] = []
     """The entries to journal: the parts that last, and those that can be erased."""
@@ -190,7 +193,10 @@ class Transaction(Struct, gc=False):
         for case in self.record.cases:
             if case.id == wanted:
                 return case
-        filed = (await self.ledger.file(wanted)).case
+        if (filed := self.record.settled) and filed.id == wanted:
+            self.record.settled = None
+        else:
+            filed = (await self.ledger.file(wanted)).case
         if filed is None:
             raise StoreError(f"The case {wanted!r} is missing. Restore the store from a backup.")
         self.record.cases.append(filed)
@@ -319,10 +325,17 @@ class Transaction(Struct, gc=False):
     def _file_away(self) -> None:
         """Keep the conversation's record small: what no longer changes gets a record of its own."""
         record = self.record
+        if record.settled:
+            self.write(case_key(record.settled.id), CaseFile(record.id, record.settled))
+            record.settled = None
         for case in record.cases.copy():
             if case.settled:
-                self.write(case_key(case.id), CaseFile(record.id, case))
                 record.cases.remove(case)
+                # A case with a plan has a file already, which leads here.
+                if case.plans and not (record.settled or self.remove):
+                    record.settled = case
+                else:
+                    self.write(case_key(case.id), CaseFile(record.id, case))
         while len(record.taken) > RECENT_IDS:
             oldest = next(iter(record.taken))
             self.write(message_key(record.id, oldest), Seen(record.taken.pop(oldest)))

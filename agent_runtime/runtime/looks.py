@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
 from msgspec import Struct, field
@@ -26,6 +25,7 @@ from agent_runtime.runtime.ledger import Transaction, case_of
 from agent_runtime.runtime.tasks import log
 
 JOURNALLED_HISTORY = 100
+_UNJUDGED = Ruling(Decision.DENY, "runtime:unjudged")
 
 
 def history_of(owner: str) -> str:
@@ -38,7 +38,7 @@ class Look(Struct, gc=False):
     ctx: Context
     period: timedelta | None
     """How much history the policy, or its shadow, reads for this tool."""
-    ruling: Ruling = field(default_factory=partial(Ruling, Decision.DENY, "runtime:unjudged"))
+    ruling: Ruling
     line: str = ""
     facts: Any = None
     """The facts as JSON."""
@@ -76,7 +76,8 @@ class Gate:
     ) -> Awaitable[Look]:
         """Judge a call and journal the verdict. `earlier` are the plan's actions before it."""
         name = bound.tool.name
-        look = Look(bound, self.context(tx, action_id), self._period(name))
+        period = self._longer_period(name) if self.shadow else self.policy.period(name)
+        look = Look(bound, self.context(tx, action_id), period, _UNJUDGED)
         if earlier:
             look.ctx.earlier = [each.record().public() for each in earlier]
         return telemetry.traced("gate", name, self._look(tx, case, look, stage, earlier), stage)
@@ -146,7 +147,7 @@ class Gate:
         look.facts = jsonable(look.ctx.facts)
         return None
 
-    def _period(self, tool: str) -> timedelta | None:
+    def _longer_period(self, tool: str) -> timedelta | None:
         period = self.policy.period(tool)
         other = self.shadow.period(tool) if self.shadow else None
         return max(period, other) if period and other else period or other
@@ -165,7 +166,7 @@ class Gate:
                     deed.id, deed.tool, deed.args or {}, deed.status, at, erased
                 )
         # A plan's own earlier actions count, however long ago they ran.
-        ran = [action.public() for action in case.actions if action.status is Status.OK]
+        ran = [each.public() for each in case.actions if each.status is Status.OK]
         for action in (*ran, *look.ctx.earlier):
             now = moment(tx.now)
             past[action.id] = PastAction(action.id, action.tool, action.args, action.status, now)

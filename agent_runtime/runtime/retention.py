@@ -145,5 +145,5 @@ async def _prune_one(before: float, tx: Transaction) -> bool:
         Conversation(record.id, None, invoked=record.invoked),
         tx.version,
     )
-    tx.remove = "rows"
+    tx.remove, record.settled = "rows", None
     return True

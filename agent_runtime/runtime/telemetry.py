@@ -10,6 +10,7 @@ from asyncio import CancelledError
 from collections.abc import Coroutine, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from math import inf
 from typing import Any, Self, TypeVar
 
 from agent_runtime.core.journal import Heading
@@ -33,15 +34,19 @@ _COUNTERS = {
 }
 
 
+ASK_EVERY = 0.1
+"""Seconds. A host may set its providers late, and OpenTelemetry is slow to say that it has none."""
+
 _providers: tuple[Any, Any] | None = None
+_asked = -inf
 
 
 def find_providers() -> None:
-    """Once for each call on the agent: a host may set them late, and asking is slow."""
-    global _providers
-    if "opentelemetry" in sys.modules:
+    """Each call on the agent begins with this."""
+    global _providers, _asked
+    if "opentelemetry" in sys.modules and (_providers or time.monotonic() > _asked + ASK_EVERY):
         found = _provider("opentelemetry.trace"), _provider("opentelemetry.metrics")
-        _providers = None if found == (None, None) else found
+        _providers, _asked = None if found == (None, None) else found, time.monotonic()
 
 
 def traced(

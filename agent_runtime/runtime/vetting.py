@@ -58,11 +58,12 @@ class Vetting(Struct, gc=False):
             raise Refused("The reply is too long.")
         lookups: list[Bound] = []
         actions: list[Bound] = []
-        for call in map(self._bind, proposal.calls):
+        for proposed in proposal.calls:
+            call = self._bind(proposed)
             (lookups if call.tool.risk is Risk.READ else actions).append(call)
         if lookups and not may_look_up:
             raise Refused("No more lookups in this turn. Answer with what you have.")
-        slots = self.briefing.patch(case.slots, proposal.slots)
+        slots = self.briefing.patch(case.slots, proposal.slots) if proposal.slots else case.slots
         target = self._target(proposal, bool(lookups), bool(actions))
         if case.plan and [(a.tool.name, a.args) for a in actions] == [
             (a.tool, a.args) for a in case.actions
@@ -72,7 +73,8 @@ class Vetting(Struct, gc=False):
             raise Refused('That changes the plan. Propose the changed calls with "confirm".')
         if actions and len(self.tx.record.cases) > settings.open_cases:
             raise Refused("Too many requests are under way. Ask the customer to wait for them.")
-        await self._check(proposal)
+        if self.checks:
+            await self._check(proposal)
         accepted = Accepted(proposal, target, slots)
         for call in lookups:
             accepted.lookups.append(await self._look(call, "lookup"))
@@ -114,8 +116,6 @@ class Vetting(Struct, gc=False):
         return target
 
     async def _check(self, proposal: Proposal) -> None:
-        if not self.checks:
-            return
         record, case = self.tx.record, self.case
         live = [a.public() for each in record.cases if not each.open for a in each.actions]
         actions = list({action.id: action for action in (*record.done, *live)}.values())

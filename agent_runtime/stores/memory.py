@@ -30,7 +30,7 @@ class MemoryStore:
 
     async def read(self, keys: Sequence[str]) -> list[Stored | None]:
         with self._lock:
-            return list(map(self._records.get, keys))
+            return [self._records.get(key) for key in keys]
 
     async def rows(self, journal: str, after: int, limit: int) -> list[Row]:
         with self._lock:
@@ -67,7 +67,8 @@ class MemoryStore:
             for write in commit.writes:
                 if len(write.lists) > 1:
                     own_list(write.lists)
-                if write.expect not in (None, records.get(write.key, _ABSENT).version):
+                expect = write.expect
+                if expect is not None and expect != records.get(write.key, _ABSENT).version:
                     return False
             kept = None if commit.remove == "rows" else self._journals.get(commit.journal)
             if kept and rows and rows[0].seq <= kept[-1].seq:
@@ -78,10 +79,9 @@ class MemoryStore:
                 if write.body is None:
                     records.pop(key, None)
                     self._unsorted[key] = _NO_LISTS
-                    continue
-                records[key] = Stored(records.get(key, _ABSENT).version + 1, write.body)
-                if write.lists or key in self._unsorted or key in self._places:
-                    self._unsorted[key] = {**write.lists}
+                else:
+                    records[key] = Stored(records.get(key, _ABSENT).version + 1, write.body)
+                    self._unsorted[key] = write.lists
             if kept:
                 if commit.remove == "payloads":
                     kept[:] = [replace(row, payload=None) for row in kept]

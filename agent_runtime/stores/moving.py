@@ -55,7 +55,7 @@ def _move(source: SQLiteStore, conninfo: str) -> int:
             check_format(old.execute(SQL.format).fetchone()[0])
             if not all(name.startswith(fence) for name in fences(old)):
                 raise ConfigError("This store has moved to another URL already. Use that one.")
-            for change in ("INSERT", "DELETE"):  # Every write is an insert, or an upsert.
+            for change in ("INSERT", "UPDATE", "DELETE"):
                 old.execute(_FENCE.format(name=fence + change, change=change))
             for table in (journal, records):
                 columns = ", ".join(table.c.keys())

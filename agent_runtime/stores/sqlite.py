@@ -13,11 +13,11 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from itertools import starmap
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 import tenacity
@@ -35,6 +35,9 @@ Result = TypeVar("Result")
 QUICK_SYNC = 0.001
 """Seconds. While the disk syncs faster, a lone commit is not worth the trip to a thread."""
 
+LOOK_AROUND = 8
+"""Of so many lone commits in a row, one lets others queue up, or no group would ever form."""
+
 
 class SQLiteStore:
     def __init__(self, url: str, timeout: float) -> None:
@@ -49,6 +52,7 @@ class SQLiteStore:
         self._commits: Batches[Commit, bool] = Batches()
         self._worker = Worker()
         self._last_sync = QUICK_SYNC
+        self._alone = 0
         # Never held while waiting for the file. It guards the reader, and the writer while the
         # worker is idle; otherwise the writer is the worker's.
         self._lock = threading.Lock()
@@ -58,8 +62,8 @@ class SQLiteStore:
         with _forking:
             _stores.add(self)
 
-    async def read(self, keys: Sequence[str]) -> list[Stored | None]:
-        return await self._query(partial(sql.read, keys))
+    def read(self, keys: Sequence[str]) -> Coroutine[Any, Any, list[Stored | None]]:
+        return self._query(partial(sql.read, keys))
 
     async def rows(self, journal: str, after: int, limit: int) -> list[Row]:
         found = await self._query(partial(sql.select, sql.SQL.rows, (journal, after, limit)))
@@ -79,8 +83,8 @@ class SQLiteStore:
         )
         return list(starmap(Listed, found))
 
-    async def commit(self, commit: Commit) -> bool:
-        return await self._commits.ask(self._commit_all, commit)
+    def commit(self, commit: Commit) -> Coroutine[Any, Any, bool]:
+        return self._commits.ask(self._commit_all, commit)
 
     async def close(self) -> None:
         while True:
@@ -106,8 +110,9 @@ class SQLiteStore:
             raise self._explain(error) from None
 
     async def _commit_all(self, commits: list[Commit]) -> list[bool]:
-        if len(commits) == 1:
-            await asyncio.sleep(0)  # Or commits that never wait would never form a group.
+        self._alone = self._alone + 1 if len(commits) == 1 else 0
+        if self._alone % LOOK_AROUND == 1:
+            await asyncio.sleep(0)
         try:
             with self._lock:
                 job = self._begin_here(commits)

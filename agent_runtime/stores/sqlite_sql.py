@@ -9,17 +9,16 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
 from agent_runtime.core.errors import StoreError
-from agent_runtime.stores.base import Commit, Stored
+from agent_runtime.stores.base import Commit, Stored, Write
 from agent_runtime.stores.formats import check_format
+from agent_runtime.stores.lists import SHARED
 from agent_runtime.stores.tables import Statements, formats, journal, parameter, places, records
 
 
-def _insert(table: sa.Table) -> sqlite.Insert:
-    return sqlite.insert(table).values({c: parameter(n) for n, c in enumerate(table.c, 1)})
-
-
-def _upsert() -> sqlite.Insert:
-    insert = _insert(records)
+def _upsert(*given: str) -> sqlite.Insert:
+    """The columns that are not given become null."""
+    values = {name: parameter(number) for number, name in enumerate(("key", "body", *given), 1)}
+    insert = sqlite.insert(records).values(version=1, **values)
     changes = {column.name: column for column in list(insert.excluded)[2:]}
     return insert.on_conflict_do_update(
         index_elements=["key"], set_={"version": records.c.version + 1, **changes}
@@ -30,12 +29,21 @@ SQL = Statements(sqlite.dialect())
 _by_key, _by_journal = records.c.key == parameter(1), journal.c.journal == parameter(1)
 READ = SQL.text(sa.select(records.c.version, records.c.body).where(_by_key))
 READ_TWO = " UNION ALL ".join(
-    f"SELECT key, version, body FROM {records.name} WHERE key = ?{number}" for number in (1, 2)
+    f"SELECT {place}, version, body FROM {records.name} WHERE key = ?" for place in (0, 1)
 )
 VERSION = SQL.text(sa.select(records.c.version).where(_by_key))
-PUT = SQL.text(_upsert())
+PUT_UNLISTED = SQL.text(_upsert())
+PUT = SQL.text(_upsert(*SHARED, "list", "score"))
+# Setting a column rewrites its index, even to the same value. A record's own list seldom changes.
+REPLACE = SQL.text(
+    records.update()
+    .where(_by_key, records.c.version == parameter(2))
+    .where(records.c.list.is_(parameter(6)), records.c.score.is_(parameter(7)))
+    .values(version=records.c.version + 1, body=parameter(8))
+    .values({name: parameter(number) for number, name in enumerate(SHARED, 3)})
+)
 DELETE = SQL.text(records.delete().where(_by_key))
-APPEND = SQL.text(_insert(journal))
+APPEND = SQL.text(journal.insert().values({c: parameter(n) for n, c in enumerate(journal.c, 1)}))
 REMOVE = {
     "payloads": SQL.text(journal.update().where(_by_journal).values(payload=sa.null())),
     "rows": SQL.text(journal.delete().where(_by_journal)),
@@ -48,10 +56,11 @@ def prepare(db: sqlite3.Connection) -> None:
     def is_empty() -> bool:
         return not select("SELECT 1 FROM sqlite_master WHERE name = ?", [formats.name], db)
 
+    db.execute("PRAGMA page_size = 2048")  # A commit logs some ten pages, for a few rows.
     db.execute("PRAGMA synchronous = FULL")
     db.execute("PRAGMA fullfsync = ON")  # On macOS a plain fsync stops at the drive's cache.
     db.execute("PRAGMA secure_delete = ON")  # Erased text must not linger in free pages.
-    db.execute("PRAGMA wal_autocheckpoint = 4000")  # 16 MB. Most pages in the log are repeats.
+    db.execute("PRAGMA wal_autocheckpoint = 6000")  # 12 MB. Most pages in the log are repeats.
     if db.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
         raise StoreError("This file system cannot hold a SQLite log. Use a local disk.")
     if is_empty():
@@ -77,8 +86,10 @@ def select(statement: str, values: Sequence[object], db: sqlite3.Connection) -> 
 
 def read(keys: Sequence[str], db: sqlite3.Connection) -> list[Stored | None]:
     if len(keys) == 2:  # The usual read. One statement is a snapshot without a transaction.
-        pair = {key: Stored(version, body) for key, version, body in db.execute(READ_TWO, keys)}
-        return list(map(pair.get, keys))
+        pair: list[Stored | None] = [None, None]
+        for place, version, body in db.execute(READ_TWO, keys):
+            pair[place] = Stored(version, body)
+        return pair
     if len(keys) > 1:
         db.execute("BEGIN")
     try:
@@ -100,8 +111,9 @@ def begin(db: sqlite3.Connection, commits: list[Commit]) -> list[bool]:
 def end(db: sqlite3.Connection) -> None:
     try:
         db.commit()
-    finally:
+    except BaseException:
         db.rollback()
+        raise
 
 
 def transact(commits: list[Commit], db: sqlite3.Connection) -> list[bool]:
@@ -123,19 +135,35 @@ def _empty_log(db: sqlite3.Connection) -> None:
 
 
 def _apply(db: sqlite3.Connection, commit: Commit) -> bool:
-    for write in commit.writes:
-        if (
-            write.expect is not None
-            and (db.execute(VERSION, (write.key,)).fetchone() or (0,))[0] != write.expect
-        ):
+    first, *others = commit.writes
+    for write in others:
+        if not _holds(db, write):
             return False
-    for write in commit.writes:
+    replaced = (
+        first.expect
+        and first.body is not None
+        and db.execute(
+            REPLACE, (first.key, first.expect, *places(first.lists), first.body)
+        ).rowcount
+    )
+    if not (replaced or _holds(db, first)):
+        return False
+    for write in others if replaced else commit.writes:
         if write.body is None:
             db.execute(DELETE, (write.key,))
+        elif write.lists:
+            db.execute(PUT, (write.key, write.body, *places(write.lists)))
         else:
-            db.execute(PUT, (write.key, 1, *places(write.lists), write.body))
+            db.execute(PUT_UNLISTED, (write.key, write.body))
     if commit.remove:
         db.execute(REMOVE[commit.remove], (commit.journal,))
     for row in commit.rows:  # On Python 3.13.0, `executemany` can fail here as an API misuse.
         db.execute(APPEND, (commit.journal, row.seq, row.envelope, row.payload, row.hash))
     return True
+
+
+def _holds(db: sqlite3.Connection, write: Write) -> bool:
+    if write.expect is None:
+        return True
+    version: int = (db.execute(VERSION, (write.key,)).fetchone() or (0,))[0]
+    return version == write.expect

@@ -30,6 +30,7 @@ def otel(monkeypatch):
     tracers = TracerProvider(shutdown_on_exit=False)
     tracers.add_span_processor(SimpleSpanProcessor(exporter))
     meters = MeterProvider([reader], shutdown_on_exit=False)
+    monkeypatch.setattr(telemetry, "ASK_EVERY", 0)
     monkeypatch.setattr(trace, "get_tracer_provider", lambda: tracers)
     monkeypatch.setattr(metrics, "get_meter_provider", lambda: meters)
 
@@ -123,7 +124,7 @@ async def test_no_content_exception_text_or_user_is_exported(make_world, otel):
     await everything_goes_wrong(make_world)
     failed = [span for span in otel.spans() if not span.status.is_ok]
     assert [(span.name, span.attributes["error.type"]) for span in failed] == [
-        ("chat scripted", "ModelError"),
+        ("chat scripted", "RuntimeError"),
         ("execute_tool get_order", "ValueError"),
         ("execute_tool refund", "RuntimeError"),
         ("invoke_agent", "Forbidden"),
@@ -171,7 +172,7 @@ def test_without_a_provider_no_span_is_made():
 
 def test_it_is_never_imported_and_is_noticed_when_the_host_sets_it_up_later():
     program = """
-import asyncio, sys
+import asyncio, sys, time
 from tests.world import World
 world = World()
 asyncio.run(world.agreed())
@@ -183,6 +184,7 @@ provider = TracerProvider()
 exporter = export.ConsoleSpanExporter(formatter=lambda span: span.name + ";")
 provider.add_span_processor(export.SimpleSpanProcessor(exporter))
 trace.set_tracer_provider(provider)
+time.sleep(0.11)
 asyncio.run(world.say("Hello", {"reply": "Hi"}))
 """
     root = Path(__file__).parents[2]

@@ -176,7 +176,7 @@ async def test_a_page_asks_the_store_no_more_as_it_fills(world, staff, monkeypat
         "/console": 1 + 20 * 2,
         "/console/conversations": 1 + 25,
         "/console/conversations?q=bo": 1 + 25 + 2,
-        f"/console/conversations?q={reference}": 7,
+        f"/console/conversations?q={reference}": 6,
         "/console/overview": 2 + 200 * 2,
     }
     costs = []
