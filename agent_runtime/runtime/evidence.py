@@ -119,7 +119,8 @@ async def _account(
         done.append(Action(action.id, action.tool, action.args, action.status))
     elif action.reviewed:
         resource.ruled_out = dict([*resource.ruled_out.items(), (action.id, mark)][-REMEMBERED:])
-    tx.record.done = done[-REMEMBERED:]
+    if not tx.record.invoked:  # It is for a model.
+        tx.record.done = done[-REMEMBERED:]
     tx.write(action.resource, resource, version)
     record_deed(tx, case, action)
     if was is Status.FAILED:

@@ -25,11 +25,12 @@ local function apply(name, remove, writes, rows)
   for n, write in ipairs(writes) do
     local key, _, listed, body = unpack(write)
     if listed ~= places[n] then
-      for list, score in pairs(cjson.decode(places[n])) do
-        redis.call('ZREM', prefix .. 'list:' .. list, score .. key)
+      local old, new = cjson.decode(places[n]), cjson.decode(listed)
+      for list, score in pairs(old) do
+        if new[list] ~= score then redis.call('ZREM', prefix .. 'list:' .. list, score .. key) end
       end
-      for list, score in pairs(cjson.decode(listed)) do
-        redis.call('ZADD', prefix .. 'list:' .. list, '0', score .. key)
+      for list, score in pairs(new) do
+        if old[list] ~= score then redis.call('ZADD', prefix .. 'list:' .. list, '0', score .. key) end
       end
     end
     if body == cjson.null then

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from math import inf
 
 
 class Patience:
@@ -12,6 +13,7 @@ class Patience:
     ) -> None:
         self._loop, self._seconds, self._give_up = loop, seconds, give_up
         self._deadline: float | None = None
+        self._ended = -inf
         self._ticking = self.exhausted = False
 
     def begin(self) -> None:
@@ -20,7 +22,12 @@ class Patience:
             self._check()
 
     def end(self) -> None:
-        self._deadline = None
+        self._deadline, self._ended = None, self._loop.time()
+
+    @property
+    def just_answered(self) -> bool:
+        """Then there is no need to check that the server is still there."""
+        return self._loop.time() - self._ended < 0.001 and not self.exhausted
 
     def _check(self) -> None:
         self._ticking = False

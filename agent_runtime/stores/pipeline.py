@@ -38,6 +38,8 @@ class Pipeline:
 
     def is_open(self) -> bool:
         """Whether the server has not hung up meanwhile. This sends nothing."""
+        if self._patience.exhausted or self._patience.just_answered:
+            return not self._patience.exhausted
         try:
             # Its goodbye comes first, and the end of the stream after that.
             self._libpq.consume_input()

@@ -8,7 +8,7 @@ import asyncio
 import os
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Coroutine, Iterator, Sequence
 from importlib.resources import files
 from typing import Any
 from zlib import crc32
@@ -94,8 +94,8 @@ class PostgresStore(Server):
         rows = await self._select(*SQL.scan(name, limit, after, until, reverse))
         return [Listed(float(score), key, body) for score, key, body in rows]
 
-    async def commit(self, commit: Commit) -> bool:
-        return await self._commits.ask(self._commit_all, commit)
+    def commit(self, commit: Commit) -> Coroutine[Any, Any, bool]:
+        return self._commits.ask(self._commit_all, commit)
 
     async def close(self) -> None:
         _close_all(self._idle)

@@ -3,13 +3,6 @@
 local prefix = ARGV[1]
 local queries = {}
 
-function queries.read(keys)
-  for n, key in ipairs(keys) do
-    keys[n] = redis.call('GET', prefix .. 'record:' .. key) or cjson.null
-  end
-  return keys
-end
-
 function queries.rows(journal, after, limit)
   return redis.call('ZRANGEBYSCORE', prefix .. 'journal:' .. journal, after, '+inf', 'LIMIT', 0, limit)
 end

@@ -1,4 +1,4 @@
-"""A store in Redis 7 or later: each batch of calls is one Lua script (commit.lua, read.lua).
+"""A store in Redis 7 or later: each batch of calls is one MGET or one Lua script.
 
 Fields are joined by NUL, which no text holds. A list is a sorted set whose members all score 0
 and start with the real score in a form that sorts as text. So Redis can seek to a (score, key)
@@ -9,12 +9,12 @@ import asyncio
 import contextlib
 import re
 import struct
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from math import inf, nextafter
 from typing import Any
 from urllib.parse import urlsplit
 
-from msgspec.json import decode, encode
+from msgspec.json import encode
 from redis import exceptions
 from redis.asyncio import ConnectionPool
 
@@ -24,7 +24,7 @@ from agent_runtime.stores.base import FORMAT, Commit, Listed, Row, Server, Store
 from agent_runtime.stores.batches import Batches
 from agent_runtime.stores.formats import check_format
 from agent_runtime.stores.lists import own_list
-from agent_runtime.stores.redis_link import COMMIT, READ, Link, Script
+from agent_runtime.stores.redis_link import COMMIT, READ, Link
 
 DURABLE = {
     "appendonly": "yes",
@@ -52,16 +52,17 @@ class RedisStore(Server):
             ) from None
         self._timeout, self._prefix, self._checked = timeout, f"{prefix}:", checked
         # Apart, so that Python works on the answers to one while Redis works on the other.
-        self._reads: Batches[object, Any] = Batches()
+        self._reads: Batches[Sequence[str], list[Any]] = Batches()
+        self._ranges: Batches[object, Any] = Batches()
         self._commits: Batches[object, Any] = Batches()
         self._idle: dict[asyncio.AbstractEventLoop, list[Link]] = {}
 
     async def read(self, keys: Sequence[str]) -> list[Stored | None]:
-        found = await self._reads.ask(self._read_all, ("read", list(keys)))
+        found = await self._reads.ask(self._read_all, keys) if keys else []
         return [record and _stored(*record.split("\0")) for record in found]
 
     async def rows(self, journal: str, after: int, limit: int) -> list[Row]:
-        found = await self._reads.ask(self._read_all, ("rows", journal, f"({after}", str(limit)))
+        found = await self._ranges.ask(self._range_all, ("rows", journal, f"({after}", str(limit)))
         return [_row(*member.split("\0")) for member in found]
 
     async def scan(
@@ -79,7 +80,7 @@ class RedisStore(Server):
         if until is not None:
             stop = f"[{_sortable(until)}" if reverse else f"({_sortable(nextafter(until, inf))}"
         span = [start, stop, "BYLEX", "LIMIT", "0", str(limit), *(["REV"] if reverse else [])]
-        found = await self._reads.ask(self._read_all, ("scan", name, span))
+        found = await self._ranges.ask(self._range_all, ("scan", name, span))
         return [_listed(*entry.split("\0")) for entry in found]
 
     async def commit(self, commit: Commit) -> bool:
@@ -96,28 +97,32 @@ class RedisStore(Server):
         for link in own:
             await link.close()
 
-    def _read_all(self, queries: list[object]) -> Awaitable[list[Any]]:
-        return self._run(READ, queries)
+    async def _read_all(self, reads: list[Sequence[str]]) -> list[list[Any]]:
+        names = [f"{self._prefix}record:{key}" for keys in reads for key in keys]
+        found = iter(await self._send(Link.call, "MGET", *names))
+        return [[next(found) for _ in keys] for keys in reads]
 
-    def _commit_all(self, commits: list[object]) -> Awaitable[list[Any]]:
-        return self._run(COMMIT, commits)
+    def _range_all(self, queries: list[object]) -> Awaitable[Any]:
+        return self._send(Link.run, READ, self._prefix, queries)
 
-    async def _run(self, script: Script, batch: list[object]) -> list[Any]:
-        # JSON both ways: redis-py takes longer over each field than Redis over a whole call.
-        data, loop = encode(batch), asyncio.get_running_loop()
+    def _commit_all(self, commits: list[object]) -> Awaitable[Any]:
+        return self._send(Link.run, COMMIT, self._prefix, commits)
+
+    async def _send(self, method: Callable[..., Awaitable[Any]], *args: object) -> Any:
+        loop = asyncio.get_running_loop()
         idle = self._idle.get(loop)
         link = idle.pop() if idle else await self._new_link()
         try:
-            if not (link.just_answered or await link.is_open()):
+            if not await link.is_open():
                 await within(self._timeout, self._connect(link))
-            answers: list[Any] = decode(await link.run(script, self._prefix, data))
+            answer = await method(link, *args)
         except BaseException as error:
             await link.close()  # After a failover, the name may lead to another server.
             if isinstance(error, exceptions.RedisError | OSError):
                 raise self._explain(error) from None
             raise
         self._idle.setdefault(loop, []).append(link)
-        return answers
+        return answer
 
     async def _new_link(self) -> Link:
         for loop in list(self._idle):

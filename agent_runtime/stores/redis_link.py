@@ -5,10 +5,10 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from hashlib import sha1
 from importlib.resources import files
-from math import inf
 from typing import Any, Self
 
 from hiredis import pack_command
+from msgspec.json import decode, encode
 from redis import exceptions
 from redis.asyncio.connection import AbstractConnection
 
@@ -26,12 +26,11 @@ COMMIT, READ = Script("commit.lua"), Script("read.lua")
 
 class Link:
     def __init__(self, connection: AbstractConnection, timeout: float) -> None:
-        self._connection, self._loop = connection, asyncio.get_running_loop()
+        self._connection, loop = connection, asyncio.get_running_loop()
         self._keeper = _keep(connection)
-        self._answered = -inf
         # Hanging up ends the read that is waiting.
         self._patience = Patience(
-            self._loop, timeout, lambda: asyncio.ensure_future(connection.disconnect(nowait=True))
+            loop, timeout, lambda: asyncio.ensure_future(connection.disconnect(nowait=True))
         )
 
     async def keep(self) -> Self:
@@ -44,12 +43,11 @@ class Link:
     async def connect(self) -> None:
         await self._connection.disconnect(nowait=True)
         await self._connection.connect()  # type: ignore[no-untyped-call]
-
-    @property
-    def just_answered(self) -> bool:
-        return self._loop.time() - self._answered < 0.001
+        self._patience.exhausted = False
 
     async def is_open(self) -> bool:
+        if self._patience.just_answered:
+            return True
         for _ in range(2):  # One whole turn of the loop, to notice that the server hung up.
             await asyncio.sleep(0)
         try:
@@ -59,29 +57,29 @@ class Link:
 
     async def call(self, *command: str | bytes | int) -> Any:
         packed = pack_command(command)  # type: ignore[arg-type]
-        await self._connection.send_packed_command(packed, check_health=False)
-        return await self._connection.read_response()
-
-    async def load(self, *scripts: Script) -> None:
-        with suppress(exceptions.ResponseError):  # Where that is not allowed, `run` loads them.
-            for script in scripts:
-                await self.call("SCRIPT", "LOAD", script.text)
-
-    async def run(self, script: Script, prefix: str, data: bytes) -> Any:
         self._patience.begin()
         try:
-            try:
-                answer = await self.call("EVALSHA", script.digest, 0, prefix, data)
-            except exceptions.NoScriptError:
-                answer = await self.call("EVAL", script.text, 0, prefix, data)
+            await self._connection.send_packed_command(packed, check_health=False)
+            return await self._connection.read_response()
         except exceptions.ConnectionError:
             if self._patience.exhausted:
                 raise TimeoutError from None
             raise
         finally:
             self._patience.end()
-        self._answered = -inf if self._patience.exhausted else self._loop.time()
-        return answer
+
+    async def load(self, *scripts: Script) -> None:
+        with suppress(exceptions.ResponseError):  # Where that is not allowed, `run` loads them.
+            for script in scripts:
+                await self.call("SCRIPT", "LOAD", script.text)
+
+    async def run(self, script: Script, prefix: str, batch: object) -> Any:
+        # JSON both ways, since a batch is nested and a command's arguments are flat.
+        data = encode(batch)
+        try:
+            return decode(await self.call("EVALSHA", script.digest, 0, prefix, data))
+        except exceptions.NoScriptError:
+            return decode(await self.call("EVAL", script.text, 0, prefix, data))
 
 
 async def _keep(connection: AbstractConnection) -> AsyncGenerator[None, None]:

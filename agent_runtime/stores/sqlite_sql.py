@@ -15,10 +15,14 @@ from agent_runtime.stores.lists import SHARED
 from agent_runtime.stores.tables import Statements, formats, journal, parameter, places, records
 
 
-def _upsert(*given: str) -> sqlite.Insert:
+def _insert(*given: str) -> sqlite.Insert:
     """The columns that are not given become null."""
     values = {name: parameter(number) for number, name in enumerate(("key", "body", *given), 1)}
-    insert = sqlite.insert(records).values(version=1, **values)
+    return sqlite.insert(records).values(version=1, **values)
+
+
+def _upsert(*given: str) -> sqlite.Insert:
+    insert = _insert(*given)
     changes = {column.name: column for column in list(insert.excluded)[2:]}
     return insert.on_conflict_do_update(
         index_elements=["key"], set_={"version": records.c.version + 1, **changes}
@@ -34,12 +38,13 @@ READ_TWO = " UNION ALL ".join(
 VERSION = SQL.text(sa.select(records.c.version).where(_by_key))
 PUT_UNLISTED = SQL.text(_upsert())
 PUT = SQL.text(_upsert(*SHARED, "list", "score"))
+ADD = SQL.text(_insert(*SHARED, "list", "score").on_conflict_do_nothing())
 # Setting a column rewrites its index, even to the same value. A record's own list seldom changes.
 REPLACE = SQL.text(
     records.update()
-    .where(_by_key, records.c.version == parameter(2))
+    .where(_by_key, records.c.version == parameter(8))
     .where(records.c.list.is_(parameter(6)), records.c.score.is_(parameter(7)))
-    .values(version=records.c.version + 1, body=parameter(8))
+    .values(version=records.c.version + 1, body=parameter(2))
     .values({name: parameter(number) for number, name in enumerate(SHARED, 3)})
 )
 DELETE = SQL.text(records.delete().where(_by_key))
@@ -110,7 +115,7 @@ def begin(db: sqlite3.Connection, commits: list[Commit]) -> list[bool]:
 
 def end(db: sqlite3.Connection) -> None:
     try:
-        db.commit()
+        db.execute("COMMIT")  # `commit()` would parse it anew each time.
     except BaseException:
         db.rollback()
         raise
@@ -139,16 +144,10 @@ def _apply(db: sqlite3.Connection, commit: Commit) -> bool:
     for write in others:
         if not _holds(db, write):
             return False
-    replaced = (
-        first.expect
-        and first.body is not None
-        and db.execute(
-            REPLACE, (first.key, first.expect, *places(first.lists), first.body)
-        ).rowcount
-    )
-    if not (replaced or _holds(db, first)):
+    written = _write_at_once(db, first)
+    if not (written or _holds(db, first)):
         return False
-    for write in others if replaced else commit.writes:
+    for write in others if written else commit.writes:
         if write.body is None:
             db.execute(DELETE, (write.key,))
         elif write.lists:
@@ -157,7 +156,7 @@ def _apply(db: sqlite3.Connection, commit: Commit) -> bool:
             db.execute(PUT_UNLISTED, (write.key, write.body))
     if commit.remove:
         db.execute(REMOVE[commit.remove], (commit.journal,))
-    for row in commit.rows:  # On Python 3.13.0, `executemany` can fail here as an API misuse.
+    for row in commit.rows:
         db.execute(APPEND, (commit.journal, row.seq, row.envelope, row.payload, row.hash))
     return True
 
@@ -167,3 +166,14 @@ def _holds(db: sqlite3.Connection, write: Write) -> bool:
         return True
     version: int = (db.execute(VERSION, (write.key,)).fetchone() or (0,))[0]
     return version == write.expect
+
+
+def _write_at_once(db: sqlite3.Connection, write: Write) -> bool:
+    """Check and write in one statement, where that can be done. False has changed nothing."""
+    if write.expect is None or write.body is None:
+        return False
+    values = write.key, write.body, *places(write.lists)
+    found = (
+        db.execute(REPLACE, (*values, write.expect)) if write.expect else db.execute(ADD, values)
+    )
+    return found.rowcount == 1

@@ -29,6 +29,7 @@ records = sa.Table(
     sa.Column("list", _Name),
     sa.Column("score", sa.Double),
     sa.Column("body", sa.Text, nullable=False),
+    implicit_returning=False,
 )
 journal = sa.Table(
     "agent_runtime_journal",
@@ -38,6 +39,7 @@ journal = sa.Table(
     sa.Column("envelope", sa.Text, nullable=False),
     sa.Column("payload", sa.Text),
     sa.Column("hash", sa.Text, nullable=False),
+    implicit_returning=False,
 )
 
 

@@ -84,15 +84,13 @@ async def test_passwords_and_database_numbers_work_and_every_key_has_the_prefix(
             await opened(url.replace("word", "")).read(["a"])
 
 
-async def test_a_key_of_another_program_fails_only_the_call_that_meets_it(redis_server, opened):
+async def test_a_key_of_another_program_fails_only_the_commit_that_meets_it(redis_server, opened):
     url = redis_server.fresh_url()
     with redis_server.connect() as admin:
         admin.lpush(f"{url.partition('prefix=')[2]}:record:b", "theirs")
     store = opened(url)
-    calls = [store.commit(put(key)) for key in "abc"] + [store.read([key]) for key in "bd"]
-    a, b, c, read_b, read_d = await asyncio.gather(*calls, return_exceptions=True)
-    assert (a, c, read_d) == (True, True, [None])
-    assert [type(b), type(read_b)] == [StoreError, StoreError]
+    a, b, c = await asyncio.gather(*map(store.commit, map(put, "abc")), return_exceptions=True)
+    assert (a, type(b), c) == (True, StoreError, True)
     assert "WRONGTYPE" in str(b)
 
 
