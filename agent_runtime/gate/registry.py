@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from agent_runtime.core.errors import ConfigError
 from agent_runtime.core.proposals import Refused, explain
 from agent_runtime.core.records import ActionRecord
-from agent_runtime.core.values import jsonable, one_line
+from agent_runtime.core.values import fingerprint, jsonable, one_line
 from agent_runtime.gate.policy import Policy
 from agent_runtime.gate.tools import Tool
 
@@ -28,6 +28,13 @@ class Bound(Struct, gc=False):
     given: Mapping[str, Any]
     values: dict[str, Any]
     """What the tool is called with: a copy that no rule or hook has had in its hands."""
+    _mark: str = ""
+
+    @property
+    def mark(self) -> str:
+        """The same for every identical call."""
+        self._mark = self._mark or fingerprint(self.tool.name, self.args)
+        return self._mark
 
     def record(self, id: str, line: str) -> ActionRecord:
         given = {**self.args, **self.given}

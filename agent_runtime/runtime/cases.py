@@ -122,9 +122,10 @@ def end(tx: Transaction, case: Case, outcome: Outcome, **values: str) -> None:
 
 def tell(tx: Transaction, case: Case, closing: str, **values: str) -> None:
     """The receipt: where each action of an agreed plan stands, and then `closing`."""
-    agreed = case.actions if case.plan and case.plan.consented else []
-    lines = [_line(tx, case, action) for action in agreed]
-    tx.post(case, Author.RUNTIME, "\n".join([*lines, tx.words(case, closing, **values)]))
+    text = ""
+    for action in case.plan.actions if case.plan and case.plan.consented else ():
+        text += f"{_line(tx, case, action)}\n"
+    tx.post(case, Author.RUNTIME, text + tx.words(case, closing, **values))
 
 
 def _line(tx: Transaction, case: Case, action: ActionRecord) -> str:

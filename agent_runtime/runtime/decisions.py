@@ -9,7 +9,7 @@ from agent_runtime.core.proposals import Refused
 from agent_runtime.core.records import INVOKED, Case, PlanRecord
 from agent_runtime.core.states import FINAL, Outcome, State, Status
 from agent_runtime.core.turns import Author, Turn
-from agent_runtime.core.values import check_id, check_text, digest, expect, fingerprint, jsonable
+from agent_runtime.core.values import check_id, check_text, digest, expect, jsonable
 from agent_runtime.gate.policy import Decision
 from agent_runtime.gate.registry import Bound
 from agent_runtime.runtime import cases, telemetry
@@ -242,7 +242,7 @@ class Decisions:
         conversation = INVOKED + digest(check_id("user", user), check_id("key", key))
         bound = self._bind(tool, args)
         telemetry.find_providers()
-        mark, attempt = fingerprint(tool, bound.args), 0
+        mark, attempt = bound.mark, 0
         while True:
             tx = await self.executor.ledger.open_or_start(conversation, user, attempt)
             if not tx.version:

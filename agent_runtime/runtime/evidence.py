@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from agent_runtime.core.records import ActionRecord, Case, Resource, load
+from agent_runtime.core.records import ActionRecord, Case, Conversation, Resource, load
 from agent_runtime.core.states import FINAL, Outcome, Status
 from agent_runtime.core.turns import Action
 from agent_runtime.core.values import describe, fingerprint, jsonable
@@ -40,8 +40,7 @@ class Report(Struct, gc=False):
     @classmethod
     async def returned(cls, source: Source, bound: Bound, ctx: Context, result: Any) -> "Report":
         receipt = await bound.tool.receipt(ctx, bound.model, result)
-        mark = fingerprint(bound.tool.name, bound.args)
-        return cls(source, Status.OK, "", jsonable(result), receipt, fingerprint=mark)
+        return cls(source, Status.OK, "", jsonable(result), receipt, fingerprint=bound.mark)
 
     @classmethod
     def raised(cls, source: Source, error: BaseException) -> "Report":
@@ -79,9 +78,10 @@ async def settle(tx: Transaction, case: Case, action: ActionRecord, report: Repo
     elif not news and (status is not Status.UNKNOWN or report.source in ("timeout", "lease")):
         return
     payload = {} if case.erased else {"finding": report.finding, "result": report.result}
-    # Staff need what the call itself said, beside the latest word on it.
-    first = action.finding.partition(SINCE)[0] if report.source in ("reconcile", "resend") else ""
-    action.finding = "" if case.erased else SINCE.join(filter(None, (first, report.finding)))
+    finding = report.finding
+    if report.source in ("reconcile", "resend"):  # Staff need what the call itself said, too.
+        finding = SINCE.join(filter(None, (action.finding.partition(SINCE)[0], finding)))
+    action.finding = "" if case.erased else finding
     action.status, action.pending = status, action.pending or report.pending
     tx.log(
         "action",
@@ -109,22 +109,27 @@ async def _account(
     tx.held = None
     mark = report.fingerprint or fingerprint(action.tool, action.args)
     resource.holders.pop(action.id, None)
-    done = [each for each in tx.record.done if each.id != action.id]
     if action.status is Status.UNKNOWN:
         resource.holders[action.id] = 0
     elif action.status is Status.OK:
         own_plan = {id: each for id, each in resource.last.items() if case_of(id) == case.id}
         resource.ruled_out.pop(action.id, None)
         resource.last = (resource.last if case.state in FINAL else own_plan) | {action.id: mark}
-        done.append(Action(action.id, action.tool, action.args, action.status))
     elif action.reviewed:
         resource.ruled_out = dict([*resource.ruled_out.items(), (action.id, mark)][-REMEMBERED:])
-    if not tx.record.invoked:  # It is for a model.
-        tx.record.done = done[-REMEMBERED:]
+    if not tx.record.invoked:
+        _remind_model(tx.record, action)
     tx.write(action.resource, resource, version)
     record_deed(tx, case, action)
     if was is Status.FAILED:
         touch_history(tx, None)
+
+
+def _remind_model(record: Conversation, action: ActionRecord) -> None:
+    done = [each for each in record.done if each.id != action.id]
+    if action.status is Status.OK:
+        done.append(Action(action.id, action.tool, action.args, action.status))
+    record.done = done[-REMEMBERED:]
 
 
 async def _read_resource(tx: Transaction, key: str) -> tuple[Resource, int]:

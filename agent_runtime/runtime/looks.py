@@ -14,7 +14,7 @@ from msgspec import Struct, field
 
 from agent_runtime.core.records import ActionRecord, Case, Deed, Resource, load
 from agent_runtime.core.states import Status
-from agent_runtime.core.values import describe, fingerprint, jsonable, moment
+from agent_runtime.core.values import describe, jsonable, moment
 from agent_runtime.core.waiting import within
 from agent_runtime.gate.hooks import Context
 from agent_runtime.gate.policy import Call, Decision, PastAction, Policy, Ruling
@@ -132,10 +132,13 @@ class Gate:
         return failure
 
     async def _read_versions(self, tx: Transaction, look: Look) -> None:
-        history = history_of(tx.record.owner)
-        found = await tx.ledger.store.read([history, look.key] if look.key else [history])
-        look.history_version = found[0].version if found[0] else 0
-        if look.key and (stored := found[1]):
+        keys = [look.key] if look.key else []
+        if look.period:
+            keys.append(history_of(tx.record.owner))
+        found = await tx.ledger.store.read(keys)
+        if look.period and (stored := found[-1]):
+            look.history_version = stored.version
+        if look.key and (stored := found[0]):
             look.resource, look.version = load(Resource, look.key, stored.body), stored.version
 
     async def _load_facts(self, tx: Transaction, look: Look) -> Ruling | None:
@@ -274,8 +277,8 @@ def _repeats(look: Look, earlier: Sequence[Look]) -> list[str]:
     marks = look.resource.ruled_out | look.resource.last
     for other in earlier:
         if look.key and other.key == look.key:
-            marks[other.ctx.idempotency_key] = fingerprint(other.bound.tool.name, other.bound.args)
-    mine = fingerprint(look.bound.tool.name, look.bound.args)
+            marks[other.ctx.idempotency_key] = other.bound.mark
+    mine = look.bound.mark
 
     def fate(id: str) -> str:
         if case_of(id) == case_of(look.ctx.idempotency_key):

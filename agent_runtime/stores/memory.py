@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 from operator import attrgetter
 
+from msgspec import Struct
 from msgspec.structs import replace
 from sortedcontainers import SortedList
 
@@ -14,23 +15,35 @@ from agent_runtime.stores.base import Commit, Listed, Row, Stored
 from agent_runtime.stores.lists import own_list
 
 _seq = attrgetter("seq")
-_ABSENT = Stored(0, "")
 _NO_LISTS: Mapping[str, float] = {}
+
+
+class _Kept(Struct, gc=False):
+    version: int
+    body: str
+    lists: Mapping[str, float]
+
+
+_ABSENT = _Kept(0, "", _NO_LISTS)
 
 
 class MemoryStore:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._records: dict[str, Stored] = {}
+        self._records: dict[str, _Kept] = {}
+        self._journals: dict[str, list[Row]] = {}
+        # Records move far more often than lists are scanned, so a scan does the sorting.
+        self._moved: list[str] = []
         self._places: dict[str, Mapping[str, float]] = {}
         self._lists: dict[str, SortedList[tuple[float, str]]] = {}
-        self._unsorted: dict[str, Mapping[str, float]] = {}
-        """Places that have changed since the last scan. Records move far more often than that."""
-        self._journals: dict[str, list[Row]] = {}
 
     async def read(self, keys: Sequence[str]) -> list[Stored | None]:
+        found = []
         with self._lock:
-            return [self._records.get(key) for key in keys]
+            for key in keys:
+                kept = self._records.get(key)
+                found.append(Stored(kept.version, kept.body) if kept else None)
+        return found
 
     async def rows(self, journal: str, after: int, limit: int) -> list[Row]:
         with self._lock:
@@ -48,8 +61,9 @@ class MemoryStore:
         reverse: bool = False,
     ) -> list[Listed]:
         with self._lock:
-            while self._unsorted:
-                self._move(*self._unsorted.popitem())
+            for key in set(self._moved):
+                self._move(key, self._records.get(key, _ABSENT).lists)
+            self._moved.clear()
             members = self._lists.get(name)
             if members is None:
                 return []
@@ -75,13 +89,13 @@ class MemoryStore:
                 raise StoreError("The journal already has a row with that number.")
 
             for write in commit.writes:
-                key = write.key
+                old = records.get(write.key, _ABSENT)
+                if write.lists or old.lists:
+                    self._moved.append(write.key)
                 if write.body is None:
-                    records.pop(key, None)
-                    self._unsorted[key] = _NO_LISTS
+                    records.pop(write.key, None)
                 else:
-                    records[key] = Stored(records.get(key, _ABSENT).version + 1, write.body)
-                    self._unsorted[key] = write.lists
+                    records[write.key] = _Kept(old.version + 1, write.body, write.lists)
             if kept:
                 if commit.remove == "payloads":
                     kept[:] = [replace(row, payload=None) for row in kept]
