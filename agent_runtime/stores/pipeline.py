@@ -1,7 +1,7 @@
 """Prepared statements sent to PostgreSQL together, in one round trip, through psycopg's libpq.
 
 psycopg's cursors cost more than the server does for such small statements, and so does handing a
-socket to the event loop for each. So a loop watches a connection until one of the two is closed.
+socket to the event loop for each. So a loop goes on watching a connection until another takes it.
 """
 
 import asyncio
@@ -26,64 +26,49 @@ class Pipeline:
         self._libpq: PGconn = connection.pgconn
         self._names: dict[str, bytes] = {}
         self._libpq.enter_pipeline_mode()
-        # A copy, so that its number is not reused while a loop on another thread still watches it.
-        self._socket = socket.socket(fileno=socket.dup(self._libpq.socket))
-        self._waiter: asyncio.Future[None] | None = None
-        self.join(asyncio.get_running_loop())
+        self._watch = _Watch(self._libpq, timeout)
 
-    def join(self, loop: asyncio.AbstractEventLoop) -> None:
-        """Serve this loop from now on. Any loop before it must be closed."""
-        self.loop, self._watched = loop, False
-        self._patience = Patience(loop, self._timeout, lambda: self._wake(TimeoutError()))
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        return self._watch.loop
+
+    def move_to_this_loop(self) -> None:
+        self._watch.end()
+        self._watch = _Watch(self._libpq, self._timeout)
 
     def is_open(self) -> bool:
         """Whether the server has not hung up meanwhile. This sends nothing."""
-        if self._patience.exhausted or self._patience.just_answered:
-            return not self._patience.exhausted
+        if self._watch.patience.just_answered:
+            return True
         try:
             # Its goodbye comes first, and the end of the stream after that.
             self._libpq.consume_input()
             self._libpq.consume_input()
         except psycopg.OperationalError:
             return False
-        return True
+        return not self._watch.patience.exhausted
 
     def close(self) -> None:
-        """Any thread may call it."""
-
-        def forget() -> None:
-            self._unwatch()
-            self._socket.close()
-
-        with suppress(OSError, psycopg.Error):
-            self._libpq.finish()
-            self._socket.shutdown(socket.SHUT_RDWR)
-        if self.loop.is_running() and asyncio._get_running_loop() is not self.loop:
-            self.loop.call_soon_threadsafe(forget)
-        else:
-            forget()
+        self._watch.end()
+        self._libpq.finish()
 
     async def run(self, queries: Sequence[Query]) -> list[PGresult]:
         """Run the queries as one transaction. After any exception, close the connection."""
-        libpq = self._libpq
+        libpq, watch = self._libpq, self._watch
         for statement, values in queries:
             if statement not in self._names:
                 self._names[statement] = b"s%d" % len(self._names)
                 libpq.send_prepare(self._names[statement], statement.encode())
             libpq.send_query_prepared(self._names[statement], values)
         libpq.pipeline_sync()
-        self._patience.begin()
+        watch.patience.begin()
         while libpq.flush():
-            self.loop.add_writer(self._socket, self._wake)
-            try:
-                await self._progress()
-            finally:
-                self.loop.remove_writer(self._socket)
+            await watch.input_or_room()
 
         results: list[PGresult] = []
         while True:
             while libpq.is_busy():
-                await self._progress()
+                await watch.input()
             result = libpq.get_result()
             if result is None:
                 continue
@@ -91,23 +76,51 @@ class Pipeline:
             if status == _ROWS:
                 results.append(result)
             elif status == _SYNC:  # Only this says that it committed: a result comes before that.
-                self._patience.end()
+                watch.patience.end()
                 return results
             elif status == _ERROR:
                 raise psycopg.errors.error_from_result(result)
 
-    def _progress(self) -> asyncio.Future[None]:
-        if self._patience.exhausted:
+
+class _Watch:
+    """One loop's watch on a connection. It touches the connection only while a caller waits."""
+
+    def __init__(self, libpq: PGconn, timeout: float) -> None:
+        self.loop, self._libpq = asyncio.get_running_loop(), libpq
+        self.patience = Patience(self.loop, timeout, lambda: self._wake(TimeoutError()))
+        # A copy, so that its number is not reused while the loop still knows it.
+        self._socket = socket.socket(fileno=socket.dup(libpq.socket))
+        self._waiter: asyncio.Future[None] | None = None
+        self._reading = False
+
+    def input(self) -> asyncio.Future[None]:
+        if self.patience.exhausted:
             raise TimeoutError
-        if not self._watched:
+        if not self._reading:
             self.loop.add_reader(self._socket, self._on_input)
-            self._watched = True
+            self._reading = True
         self._waiter = self.loop.create_future()
         return self._waiter
 
+    async def input_or_room(self) -> None:
+        self.loop.add_writer(self._socket, self._wake)
+        try:
+            await self.input()
+        finally:
+            self.loop.remove_writer(self._socket)
+
+    def end(self) -> None:
+        """Any thread may call it."""
+        self._waiter = None
+        if self.loop.is_running():
+            with suppress(RuntimeError):  # It has just closed.
+                self.loop.call_soon_threadsafe(self._forget)
+                return
+        self._forget()
+
     def _on_input(self) -> None:
         if self._waiter is None or self._waiter.done():
-            self._unwatch()  # Nobody asked. The next call finds out what it is.
+            self._stop_reading()  # Nobody asked. The next call finds out what it is.
             return
         try:
             self._libpq.consume_input()
@@ -123,7 +136,11 @@ class Pipeline:
         else:
             self._waiter.set_result(None)
 
-    def _unwatch(self) -> None:
-        if self._watched:
-            self._watched = False
+    def _stop_reading(self) -> None:
+        if self._reading:
+            self._reading = False
             self.loop.remove_reader(self._socket)
+
+    def _forget(self) -> None:
+        self._stop_reading()
+        self._socket.close()

@@ -171,14 +171,18 @@ def _cells(result: PGresult) -> Iterator[list[Any]]:
 
 
 def _take(idle: Idle) -> Pipeline | None:
+    """One of this loop's or, failing that, one of a loop that has stopped."""
     loop = asyncio.get_running_loop()
-    for pipeline in [*idle]:
-        if (pipeline.loop is loop or pipeline.loop.is_closed()) and idle.pop(pipeline, False):
-            if pipeline.loop is not loop:
-                pipeline.join(loop)
-            if pipeline.is_open():
-                return pipeline
+    own = [pipeline for pipeline in [*idle] if pipeline.loop is loop]
+    for pipeline in own or [each for each in [*idle] if not each.loop.is_running()]:
+        if not idle.pop(pipeline, False):
+            continue
+        if not pipeline.is_open():
             pipeline.close()
+            continue
+        if pipeline.loop is not loop:
+            pipeline.move_to_this_loop()
+        return pipeline
     return None
 
 

@@ -1,10 +1,13 @@
 import asyncio
+from contextlib import ExitStack, closing
 
 import pytest
 
 from agent_runtime.core.errors import StoreError, StoreUnavailable
 from agent_runtime.stores.base import DUE, FORMAT, Commit, Stored, Write
 from agent_runtime.stores.postgres import READ, SESSION, SQL
+from agent_runtime.stores.urls import open_store
+from tests.proxy import Proxy
 from tests.stores.samples import count_up, counted, put, row
 
 
@@ -44,6 +47,16 @@ async def test_writes_in_opposite_orders_never_deadlock(url, opened):
     orders = {"up": keys[:100], "down": keys[99::-1], "very large": keys[::-1]}
     await asyncio.gather(*(write(opened(url), name, order) for name, order in orders.items()))
     assert await opened(url).read(keys[:100]) == [Stored(30, "")] * 100
+
+
+def test_loops_that_are_never_closed_do_not_each_keep_a_connection(postgres):
+    with Proxy(postgres.fresh_url()) as proxy, ExitStack() as later:
+        store = open_store(proxy.url)
+        for version in range(5):
+            loop = later.enter_context(closing(asyncio.new_event_loop()))
+            assert loop.run_until_complete(store.commit(put("a", version)))
+        assert proxy.connections == 1
+        asyncio.run(store.close())
 
 
 async def test_a_disk_that_fills_as_the_transaction_ends_is_no_success(url, admin, opened):

@@ -94,6 +94,15 @@ async def test_a_key_of_another_program_fails_only_the_commit_that_meets_it(redi
     assert "WRONGTYPE" in str(b)
 
 
+async def test_scripts_that_the_server_has_forgotten_are_sent_again(redis_server, opened):
+    store = opened(redis_server.fresh_url())
+    assert await store.commit(put("a"))
+    with redis_server.connect() as admin:
+        admin.script_flush()
+    assert await store.commit(put("a", 1))
+    assert await store.rows("a", 0, 9) == [row(1), row(2)]
+
+
 async def test_a_replica_is_refused(opened):
     with (
         installed(Redis) as primary,

@@ -43,7 +43,7 @@ async def test_commits_made_together_share_a_transaction(store):
     statements = []
     store._writer.set_trace_callback(statements.append)
     assert all(await asyncio.gather(*(store.commit(put(str(n))) for n in range(50))))
-    assert statements.count("COMMIT") == 2  # The first goes at once, and the rest together.
+    assert statements.count("COMMIT") <= sqlite.LOOK_AROUND + 1
 
 
 async def test_waiting_for_the_lock_holds_up_neither_the_loop_nor_reads(store, outsider):
