@@ -5,6 +5,7 @@ import enum
 import subprocess
 import sys
 import threading
+from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -28,7 +29,7 @@ from agent_runtime import (
     escalate,
     tool,
 )
-from tests.world import World, raising, refund, returning
+from tests.world import World, propose, raising, refund, returning
 
 
 def agent_with(function, *rules, risk=Risk.WRITE, facts=None, **options):
@@ -194,6 +195,40 @@ async def test_a_forgotten_await_is_neither_a_fact_nor_a_result(world):
     plan = (await world.agreed()).plan
     await world.agent.sweep()
     assert (await world.agent.status(plan.id)).plan.actions[0].status == "unknown"
+
+
+@pytest.mark.parametrize("wrap", [lambda work: [work], lambda work: {"refund": {"id": work}}])
+async def test_a_result_that_holds_work_never_awaited_is_not_success(world, wrap):
+    with closing(asyncio.sleep(0)) as work:
+        world.after = returning(wrap(work))
+        assert (await world.agreed()).plan.actions[0].status == "unknown"
+    assert "not awaited" in (await world.agent.inbox())[0].finding
+
+
+async def test_facts_that_take_too_long_are_interrupted_and_allow_nothing(make_world):
+    world, interrupted = make_world(refund_options={"timeout": 0.01}), []
+
+    async def stall(ctx):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            interrupted.append(True)
+
+    world.loading = stall
+    turn = await world.say("Refund it", propose(), {"reply": "Sorry."})
+    [verdict] = await world.entries("verdict")
+    assert (turn.plan, verdict.payload["error"], interrupted) == (None, "TimeoutError", [True])
+
+
+async def test_a_tools_own_timeout_works_from_its_first_line(world):
+    async def impatient(ctx):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0):
+                await asyncio.Event().wait()
+        return await asyncio.sleep(0.001, "went on")
+
+    world.loading = world.after = impatient
+    assert (await world.agreed()).plan.actions[0].result == "went on"
 
 
 def test_a_hook_that_exits_fails_only_its_own_call(caplog):

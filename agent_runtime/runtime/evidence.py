@@ -39,6 +39,8 @@ class Report(Struct, gc=False):
 
     @classmethod
     async def returned(cls, source: Source, bound: Bound, ctx: Context, result: Any) -> "Report":
+        if _unawaited(result):
+            return cls(source, Status.UNKNOWN, "It returned work that it had not awaited.")
         receipt = await bound.tool.receipt(ctx, bound.model, result)
         return cls(source, Status.OK, "", jsonable(result), receipt, fingerprint=bound.mark)
 
@@ -48,6 +50,14 @@ class Report(Struct, gc=False):
         proof = isinstance(error, NoEffect) and source != "resend"
         status = Status.FAILED if proof else Status.UNKNOWN
         return cls(source, status, describe(error), pending=isinstance(error, Pending))
+
+
+def _unawaited(result: object, depth: int = 3) -> bool:
+    """As in `{"id": payments.refund(...)}`, where the refund has not been made."""
+    if isinstance(result, (dict, list, tuple)):
+        parts = result.values() if isinstance(result, dict) else result
+        return depth > 0 and any(_unawaited(part, depth - 1) for part in parts)
+    return hasattr(type(result), "__await__")
 
 
 def _weigh(action: ActionRecord, report: Report) -> Status:

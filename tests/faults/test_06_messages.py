@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from agent_runtime.runtime.ledger import RECENT_IDS
 from tests.faults.shop import Pause
 
 
@@ -38,6 +39,15 @@ async def test_a_message_delivered_again_after_its_turn_changes_nothing(shop, ot
     assert (await shop.send("yes", id="yes", agent=other)).reply == done.reply
     assert (shop.amounts, shop.model_calls, len(await heard(shop))) == ([4000], 2, 3)
     await shop.at_rest()
+
+
+async def test_a_message_id_is_known_however_many_came_after_it(shop, other):
+    await shop.ask(4000, id="ask")
+    done = await shop.send("yes", id="yes")
+    for number in range(RECENT_IDS + 2):
+        await shop.ask(100 + number, id=f"later {number}")
+        assert (await shop.send("yes", id="yes", agent=other)).reply == done.reply
+    assert shop.amounts == [4000]
 
 
 async def test_a_message_delivered_again_during_its_turn_makes_one_plan(shop, other):
