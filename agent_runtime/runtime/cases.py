@@ -12,7 +12,8 @@ from agent_runtime.core.records import (
 )
 from agent_runtime.core.states import FINAL, Outcome, State, Status
 from agent_runtime.core.turns import Author
-from agent_runtime.runtime.ledger import Transaction, case_key
+from agent_runtime.runtime.filing import case_key
+from agent_runtime.runtime.ledger import Transaction
 
 _LINES = {
     Status.OK: "ok",

@@ -34,30 +34,20 @@ from agent_runtime.core.usage import Usage
 from agent_runtime.core.values import check_id
 from agent_runtime.gate.registry import Bound
 from agent_runtime.runtime import telemetry
-from agent_runtime.stores.base import DUE, INBOX, RECENT, Commit, Listed, Row, Store, Write
+from agent_runtime.runtime.filing import (
+    case_key,
+    conversation_key,
+    file_away,
+    lists_of,
+    message_key,
+)
+from agent_runtime.stores.base import Commit, Listed, Row, Store, Write
 
 T = TypeVar("T")
 
 PAGE = 200
 ATTEMPTS = 200
-RECENT_IDS = 8
 RESEND_PAUSES = (0.02, 0.1, 0.4, 1.5)
-
-
-def conversation_key(conversation: str) -> str:
-    return f"conversation:{conversation}"
-
-
-def case_key(case: str) -> str:
-    return f"case:{case}"
-
-
-def message_key(conversation: str, message_id: str) -> str:
-    return f"message:{conversation}\t{message_id}"  # No id holds a tab.
-
-
-def conversations_of(user: str) -> str:
-    return f"conversations:{user}"
 
 
 @dataclass(slots=True)
@@ -317,46 +307,9 @@ class Transaction(Struct, gc=False):
         if self.unheard:
             for case in self._spoke.values():
                 self.notify(case)
-        self._file_away()
+        file_away(record, self.writes, at_once=self.remove is not None)
         key = conversation_key(record.id)
-        own = self.writes.pop(key, None) or Write(key, self.version, dump(record), self._lists())
+        own = self.writes.pop(key, None) or Write(
+            key, self.version, dump(record), lists_of(record, self.now)
+        )
         return Commit(record.id, [own, *self.writes.values()], rows, self.remove)
-
-    def _file_away(self) -> None:
-        """Keep the conversation's record small: what no longer changes gets a record of its own."""
-        record = self.record
-        if record.settled:
-            self.write(case_key(record.settled.id), CaseFile(record.id, record.settled))
-            record.settled = None
-        for case in record.cases.copy():
-            if case.settled:
-                record.cases.remove(case)
-                # A case with a plan has a file already, which leads here.
-                if case.plans and not (record.settled or self.remove):
-                    record.settled = case
-                else:
-                    self.write(case_key(case.id), CaseFile(record.id, case))
-        while len(record.taken) > RECENT_IDS:
-            oldest = next(iter(record.taken))
-            self.write(message_key(record.id, oldest), Seen(record.taken.pop(oldest)))
-
-    def _lists(self) -> dict[str, float]:
-        record = self.record
-        lists = {RECENT: record.updated}
-        due: list[float] = []
-        waiting: list[float] = []
-        for notice in record.outbox:
-            due.append(notice.due)
-        for case in record.cases:
-            due += case.due()
-            for _, since, _ in case.needs_person():
-                waiting.append(since)
-        if record.erasing and record.erasable:
-            due.append(self.now)
-        if due:
-            lists[DUE] = min(due)
-        if waiting:
-            lists[INBOX] = min(waiting)
-        if record.user is not None:
-            lists[conversations_of(record.user)] = 0
-        return lists

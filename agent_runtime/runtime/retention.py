@@ -13,14 +13,8 @@ from agent_runtime.core.records import Case, Conversation, Deed, load
 from agent_runtime.core.states import FINAL, Outcome, State
 from agent_runtime.runtime import cases
 from agent_runtime.runtime.claims import deed_key
-from agent_runtime.runtime.ledger import (
-    Ledger,
-    Transaction,
-    case_key,
-    conversation_key,
-    conversations_of,
-    message_key,
-)
+from agent_runtime.runtime.filing import case_key, conversation_key, conversations_of, message_key
+from agent_runtime.runtime.ledger import Ledger, Transaction
 from agent_runtime.runtime.looks import history_of
 from agent_runtime.stores.base import RECENT, Commit, Write
 

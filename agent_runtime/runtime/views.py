@@ -11,7 +11,8 @@ from agent_runtime.core.journal import Entry, Verification
 from agent_runtime.core.records import Case, Conversation, Matter, load
 from agent_runtime.core.turns import Action, Author, Escalation, Plan, Said
 from agent_runtime.core.values import expect, moment
-from agent_runtime.runtime.ledger import PAGE, Ledger, conversation_key, conversations_of
+from agent_runtime.runtime.filing import conversation_key, conversations_of
+from agent_runtime.runtime.ledger import PAGE, Ledger
 from agent_runtime.stores.base import INBOX, RECENT, Listed
 
 MOST = 100_000

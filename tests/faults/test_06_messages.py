@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from agent_runtime.runtime.ledger import RECENT_IDS
+from agent_runtime.runtime.filing import RECENT_IDS
 from tests.faults.shop import Pause
 
 
