@@ -27,6 +27,8 @@ class Pipeline:
         self._names: dict[str, bytes] = {}
         self._libpq.enter_pipeline_mode()
         self._watch = _Watch(self._libpq, timeout)
+        self.owed = False
+        """All was sent, and the answer has yet to be read."""
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:
@@ -35,6 +37,8 @@ class Pipeline:
     def move_to_this_loop(self) -> None:
         self._watch.end()
         self._watch = _Watch(self._libpq, self._timeout)
+        if self.owed:
+            self._watch.patience.begin()
 
     def is_open(self) -> bool:
         """Whether the server has not hung up meanwhile. This sends nothing."""
@@ -53,7 +57,7 @@ class Pipeline:
         self._libpq.finish()
 
     async def run(self, queries: Sequence[Query]) -> list[PGresult]:
-        """Run the queries as one transaction. After any exception, close the connection."""
+        """Run the queries as one transaction. After an error, close the connection."""
         libpq, watch = self._libpq, self._watch
         for statement, values in queries:
             if statement not in self._names:
@@ -64,7 +68,11 @@ class Pipeline:
         watch.patience.begin()
         while libpq.flush():
             await watch.input_or_room()
+        self.owed = True
+        return await self.answer()
 
+    async def answer(self) -> list[PGresult]:
+        libpq, watch = self._libpq, self._watch
         results: list[PGresult] = []
         while True:
             while libpq.is_busy():
@@ -77,6 +85,7 @@ class Pipeline:
                 results.append(result)
             elif status == _SYNC:  # Only this says that it committed: a result comes before that.
                 watch.patience.end()
+                self.owed = False
                 return results
             elif status == _ERROR:
                 raise psycopg.errors.error_from_result(result)

@@ -8,7 +8,8 @@ import asyncio
 import os
 import weakref
 from collections import defaultdict
-from collections.abc import Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Coroutine, Iterator, Sequence
+from contextlib import suppress
 from importlib.resources import files
 from typing import Any
 from zlib import crc32
@@ -122,18 +123,15 @@ class PostgresStore(Server):
     async def _run(self, queries: list[Query]) -> list[PGresult]:
         idle = self._idle[os.getpid()]
         try:
-            pipeline = _take(idle) or await within(self._timeout, self._connect())
-            try:
-                results = await pipeline.run(queries)
-            except BaseException:
-                pipeline.close()
-                raise
+            while (pipeline := _take(idle)) and pipeline.owed:
+                with suppress(TimeoutError, psycopg.Error):  # Its caller has left.
+                    await _use(pipeline, pipeline.answer(), idle)
+            pipeline = pipeline or await within(self._timeout, self._connect())
+            return await _use(pipeline, pipeline.run(queries), idle)
         except (TimeoutError, psycopg.Error) as error:
             # After a failover the other connections lead to the old server too.
             _close_all(self._idle)
             raise self._explain(error) from None
-        idle[pipeline] = True
-        return results
 
     async def _connect(self) -> Pipeline:
         db = await psycopg.AsyncConnection.connect(
@@ -168,6 +166,20 @@ def _cells(result: PGresult) -> Iterator[list[Any]]:
     cell, columns = result.get_value, range(result.nfields)
     for row in range(result.ntuples):
         yield [None if (it := cell(row, column)) is None else it.decode() for column in columns]
+
+
+async def _use(pipeline: Pipeline, work: Awaitable[list[PGresult]], idle: Idle) -> list[PGresult]:
+    try:
+        results = await work
+    except BaseException as error:
+        # A blocked backend outlives its connection, so one for each cancellation fills the server.
+        if pipeline.owed and isinstance(error, asyncio.CancelledError):
+            idle[pipeline] = True
+        else:
+            pipeline.close()
+        raise
+    idle[pipeline] = True
+    return results
 
 
 def _take(idle: Idle) -> Pipeline | None:

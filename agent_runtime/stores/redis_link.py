@@ -26,11 +26,11 @@ COMMIT, READ = Script("commit.lua"), Script("read.lua")
 
 class Link:
     def __init__(self, connection: AbstractConnection, timeout: float) -> None:
-        self._connection, loop = connection, asyncio.get_running_loop()
+        self._connection, self._loop = connection, asyncio.get_running_loop()
         self._keeper = _keep(connection)
-        # Hanging up ends the read that is waiting.
+        self._caller: asyncio.Task[Any] | None = None
         self._patience = Patience(
-            loop, timeout, lambda: asyncio.ensure_future(connection.disconnect(nowait=True))
+            self._loop, timeout, lambda: self._caller and self._caller.cancel()
         )
 
     async def keep(self) -> Self:
@@ -43,7 +43,6 @@ class Link:
     async def connect(self) -> None:
         await self._connection.disconnect(nowait=True)
         await self._connection.connect()  # type: ignore[no-untyped-call]
-        self._patience.exhausted = False
 
     async def is_open(self) -> bool:
         if self._patience.just_answered:
@@ -57,16 +56,18 @@ class Link:
 
     async def call(self, *command: str | bytes | int) -> Any:
         packed = pack_command(command)  # type: ignore[arg-type]
+        caller = self._caller = asyncio.current_task(self._loop)
         self._patience.begin()
         try:
             await self._connection.send_packed_command(packed, check_health=False)
             return await self._connection.read_response()
-        except exceptions.ConnectionError:
-            if self._patience.exhausted:
+        except asyncio.CancelledError:
+            if self._patience.exhausted and caller and not caller.uncancel():
                 raise TimeoutError from None
             raise
         finally:
             self._patience.end()
+            self._caller = None
 
     async def load(self, *scripts: Script) -> None:
         with suppress(exceptions.ResponseError):  # Where that is not allowed, `run` loads them.

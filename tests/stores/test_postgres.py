@@ -59,6 +59,20 @@ def test_loops_that_are_never_closed_do_not_each_keep_a_connection(postgres):
         asyncio.run(store.close())
 
 
+async def test_callers_that_give_up_on_a_locked_table_share_one_connection(url, admin, opened):
+    store = opened(f"{url}&application_name=impatient")
+    await store.read(["first"])
+    with admin.transaction():
+        admin.execute("LOCK TABLE agent_runtime_records")
+        for _ in range(5):
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(store.read(["first"]), 0.05)
+        backends = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'impatient'"
+        assert admin.execute(backends).fetchone() == (1,)
+    assert await store.read(["other", "first"]) == [None, Stored(1, "{}")]
+    assert await store.rows("first", 0, 9) == [row(1)]
+
+
 async def test_a_disk_that_fills_as_the_transaction_ends_is_no_success(url, admin, opened):
     admin.execute("""
         CREATE FUNCTION fill() RETURNS trigger LANGUAGE plpgsql AS

@@ -1,4 +1,5 @@
 import asyncio
+import signal
 
 import pytest
 
@@ -101,6 +102,17 @@ async def test_scripts_that_the_server_has_forgotten_are_sent_again(redis_server
         admin.script_flush()
     assert await store.commit(put("a", 1))
     assert await store.rows("a", 0, 9) == [row(1), row(2)]
+
+
+async def test_a_stalled_server_fails_a_commit_that_is_too_large_to_send_at_once(opened):
+    with installed(Redis) as server:
+        store = opened(server.fresh_url() + "&timeout=1")
+        assert await store.commit(put("a"))
+        server.process.send_signal(signal.SIGSTOP)
+        with pytest.raises(StoreUnavailable, match="no answer"):
+            await asyncio.wait_for(store.commit(put("b", body="x" * 16_000_000)), 20)
+        server.process.send_signal(signal.SIGCONT)
+        assert await store.read(["a"]) == [Stored(1, "{}")]
 
 
 async def test_a_replica_is_refused(opened):
