@@ -2,12 +2,14 @@
 
 import sqlite3
 from contextlib import closing
+from hashlib import sha256
 from pathlib import Path
 
 import psycopg
 import pytest
 
 from agent_runtime import ConfigError, StoreError
+from agent_runtime.core.values import fingerprint
 from agent_runtime.stores.moving import move_store
 from agent_runtime.stores.urls import open_store
 from tests.world import refund, returning
@@ -24,7 +26,7 @@ async def finish_everything(world):
     agent = world.agent
     world.orders["C1"] = ["cy", 100_000]
     listed = await agent.conversations()
-    assert [(await agent.audit(each.conversation)).ok for each in listed] == [True] * 8
+    assert [(await agent.audit(each.conversation)).ok for each in listed] == [True] * 9
     assert len(await agent.conversations(user="cy")) == 3
     inbox = {item.kind: item for item in await agent.inbox()}
     assert set(inbox) == {"approval", "unknown", "handoff"}
@@ -43,6 +45,8 @@ async def finish_everything(world):
     assert await agent.inbox() == []
 
     assert (await world.say("yes", chat="done", id="m3")).state == "done"
+    for id in ("m0", "m9"):  # The first has a record of its own, and the last does not.
+        assert (await world.say("Again", chat="long", id=id)).reply == "Noted 9"
     assert (await agent.invoke("refund", refund(7)["args"], user="ana", key="k1")).state == "done"
     assert (await world.agreed(refund(2500, "B1"), chat="again", user="bo")).waiting_for == "staff"
     await world.say("Thanks", {"reply": "Welcome."}, chat="done")
@@ -53,6 +57,15 @@ async def finish_everything(world):
 
 async def test_format_1_opens_and_its_approval_and_unknown_action_finish(make_world, format_1):
     await finish_everything(make_world(format_1))
+
+
+def test_a_fingerprint_never_changes():
+    """Stored ones tell a repeated call, so they must outlast an upgrade of the JSON library."""
+    args = {"b": [0.1, 1e16, 1e-7, 2**70, None, True], "a": {"z": 'é\n"\x1f', "y": -0.0}}
+    text = (
+        r'{"a":{"y":-0.0,"z":"é\n\"\u001f"},"b":[0.1,1e16,1e-7,1180591620717411303424,null,true]}'
+    )
+    assert fingerprint("pay", args) == sha256(f"pay\0{text}".encode()).hexdigest()[:32]
 
 
 async def test_a_moved_store_goes_on_and_its_old_file_pays_nothing(make_world, format_1, postgres):
