@@ -254,7 +254,7 @@ class Agent:
         self, conversation: str, *, after: int = 0, limit: int | None = None
     ) -> list[Entry]:
         """The entries after number `after`, for staff. A negative `after` counts from the end."""
-        check_id("conversation id", conversation)
+        conversation = check_id("conversation id", conversation)
         return await views.entries(self._ledger, conversation, after, limit)
 
     async def audit(self, conversation: str, *, head: str | None = None) -> Verification:

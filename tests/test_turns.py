@@ -3,6 +3,7 @@
 import asyncio
 import math
 from datetime import UTC, datetime, timedelta
+from enum import Enum
 
 import pytest
 from pydantic import TypeAdapter
@@ -108,6 +109,21 @@ async def test_a_refused_proposal_changes_nothing_and_its_text_is_dropped(world,
     assert (turn.usage.model_calls, turn.usage.retries, turn.usage.first_try_failures) == (3, 2, 1)
     assert (await world.agent.status(turn.reference)).conversation == "chat"
     assert (await world.say("yes", {"reply": "To what?"})).state == "collect"
+
+
+async def test_an_answer_of_the_wrong_shape_is_told_the_right_one(world):
+    await world.say("Refund me", {"next_state": "ask", "intent": "help"}, propose())
+    told = world.model.requests[-1].messages[-1].text
+    assert all(word in told for word in ("'ask'", "collect, confirm", "hand_off, withdraw"))
+
+
+async def test_an_id_of_a_subclass_of_str_is_its_plain_text(stored_world):
+    ids, world = Enum("Ids", {"CHAT": "chat", "ANA": "ana", "FIRST": "1"}, type=str), stored_world
+    turn = await world.say("Refund it", propose(), chat=ids.CHAT, user=ids.ANA, id=ids.FIRST)
+    assert (await world.say("Refund it", id="1")).plan == turn.plan
+    assert await world.agent.journal(ids.CHAT) == await world.agent.journal("chat") != []
+    await world.agent.invoke("refund", refund(5, "A2")["args"], user=ids.ANA, key=ids.FIRST)
+    assert len(await world.agent.conversations(user="ana")) == 2
 
 
 async def test_the_model_is_told_what_was_wrong_and_may_mend_it(world):

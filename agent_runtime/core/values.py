@@ -40,12 +40,13 @@ def expect(
 
 
 def check_id(what: str, value: str) -> str:
+    """Use what it returns: a subclass of `str`, such as an enum, may format another way."""
     if type(value) is str and value.isprintable() and value.strip() and len(value) <= MAX_ID:
         return value
     check_text(what, value, MAX_ID)
     if _UNPRINTABLE.search(value):
         raise InvalidInput(f"The {what} has a control or invisible character. Remove it.")
-    return value
+    return str.__str__(value)
 
 
 def check_text(what: str, text: str, limit: int) -> str:

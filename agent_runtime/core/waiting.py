@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def within(seconds: float, work: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
-    """As `work` under `asyncio.timeout`. Only work that waits can be interrupted."""
+    """As `work` under `asyncio.timeout`, counted from when it first waits."""
     return once_waiting(work, asyncio.timeout, seconds)
 
 

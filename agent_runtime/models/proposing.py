@@ -5,11 +5,18 @@ from typing import Any
 
 from msgspec import ValidationError, convert, json
 
-from agent_runtime.core.proposals import Proposal, ProposedCall, Refused
+from agent_runtime.core.proposals import Intent, Proposal, ProposedCall, Refused
+from agent_runtime.core.states import CHOICES, State
 from agent_runtime.core.values import cut
 from agent_runtime.models.base import Response
 from agent_runtime.models.reading import drop_nulls, read_object
 from agent_runtime.models.schemas import Schema
+
+# Only the first mistake is found, so the model is told the whole shape.
+_SHAPE = (
+    f"Its keys are `next_state` ({', '.join(sorted(CHOICES[State.CONFIRM]))}), `intent` (null, "
+    f"{', '.join(Intent)}), `calls` (a list of `tool` and `args`), `slots` and `reply` (text)."
+)
 
 
 def read_proposal(response: Response) -> Proposal:
@@ -39,7 +46,8 @@ def _validate(data: dict[str, Any]) -> Proposal:
     try:
         return convert(data, Proposal)
     except ValidationError as error:
-        raise Refused(f"The answer does not fit the schema: {cut(str(error), 300)}.") from None
+        problem = cut(str(error), 300)
+        raise Refused(f"The answer does not fit the schema: {problem}. {_SHAPE}") from None
 
 
 @cache

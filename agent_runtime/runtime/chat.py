@@ -41,12 +41,13 @@ class Chat:
     ) -> Coroutine[Any, Any, Turn]:
         if self.proposer is None:
             raise ConfigError("This agent has no model, so it can only `invoke`. Give it one.")
-        if check_id("conversation id", conversation).startswith(INVOKED):
+        conversation = check_id("conversation id", conversation)
+        if conversation.startswith(INVOKED):
             raise InvalidInput(f"Conversation ids that begin with {INVOKED!r} are reserved.")
         if user is not None:
-            check_id("user", user)
+            user = check_id("user", user)
         if message_id is not None:
-            check_id("message id", message_id)
+            message_id = check_id("message id", message_id)
         text = check_text("message", text, self.executor.ledger.settings.message_chars)
         arrival = _Arrival(self, self.proposer, conversation, text, user, message_id, emit)
         telemetry.find_providers()

@@ -234,12 +234,13 @@ class Decisions:
                 tx.post(case, Author.STAFF, reply, by=reviewer)
             return case
 
-        check_id("conversation id", conversation)
+        conversation = check_id("conversation id", conversation)
         return await self.executor.apply(conversation, decide, unheard=True)
 
     async def invoke(self, tool: str, args: Mapping[str, Any], user: str, key: str) -> Turn:
         """A key names a conversation of its own, which holds one case with one action."""
-        conversation = INVOKED + digest(check_id("user", user), check_id("key", key))
+        user = check_id("user", user)
+        conversation = INVOKED + digest(user, check_id("key", key))
         bound = self._bind(tool, args)
         telemetry.find_providers()
         mark, attempt = bound.mark, 0
