@@ -1,6 +1,6 @@
 """Many conversations on contended orders, while the workers that serve them are killed at random.
 
-    python -m benchmarks.soak [--conversations 10000] [--workers 4] [--kill-every 0.5]
+    python -m benchmarks.soak [--conversations 10000] [--workers 4] [--kill-every 0.5] [--slow-disk]
 
 It starts its own PostgreSQL. This process plays the customers and the reviewers: it sends each
 request to a random worker, and repeats it until one answers. Payments are lines in files, with no
@@ -282,8 +282,10 @@ def main():
     parser.add_argument("--conversations", type=int, default=10_000)
     parser.add_argument("--workers", type=int, default=4)
     parser.add_argument("--kill-every", type=float, default=0.5, help="mean seconds between kills")
+    parser.add_argument("--slow-disk", action="store_true", help="each commit takes 40 ms")
     options = vars(parser.parse_args())
-    with Postgres() as server, tempfile.TemporaryDirectory() as folder:
+    slow = ["commit_delay=40000", "commit_siblings=0"] if options.pop("slow_disk") else []
+    with Postgres(*slow) as server, tempfile.TemporaryDirectory() as folder:
         tally, problems = asyncio.run(soak(server.fresh_url(), Path(folder), **options))
     for name, number in [*sorted(tally.items()), *problems.items()]:
         print(f"{number:>7,}  {name}")

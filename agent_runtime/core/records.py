@@ -116,6 +116,8 @@ class Case(Checked):
     """The latest messages to the customer."""
     handed_off: float | None = None
     erased: bool = False
+    awaited: bool = False
+    """A caller has heard only that it is under way, so all that it says goes to `on_turn`."""
 
     @property
     def actions(self) -> list[ActionRecord]:
@@ -125,6 +127,11 @@ class Case(Checked):
     def open(self) -> bool:
         """The customer's next message belongs to it."""
         return self.state not in FINAL and not (self.plan and self.plan.consented)
+
+    @property
+    def silent(self) -> bool:
+        """It is being carried out, and has nothing to say yet."""
+        return not (self.said or self.open or self.state in FINAL)
 
     @property
     def troubled(self) -> bool:

@@ -79,13 +79,11 @@ class _Arrival(Struct, gc=False):
                     self.conversation, self.user, attempt, self.message_id
                 )
                 cases.check_owner(tx, self.user)
-                if tx.seen:
-                    return tx.turn(await tx.case(tx.seen))
                 # Behind another message, or older than the summary, it was typed to something else.
                 if not (attempt or place.called or self.rest_only) and tx.record.asked <= arrived:
                     self.showing = tx.record.asking, tx.record.asked
                 tx.on_commit = place.leave
-                if turn := await self._attempt(tx):
+                if turn := await (_repeat(tx, tx.seen) if tx.seen else self._attempt(tx)):
                     break
                 attempt += 1
         finally:
@@ -158,6 +156,12 @@ class _Arrival(Struct, gc=False):
             if await tx.commit():
                 return
             attempt += 1
+
+
+async def _repeat(tx: Transaction, case_id: str) -> Turn | None:
+    case = await tx.case(case_id)
+    tx.promise_outcome(case)
+    return tx.turn(case) if await tx.commit() else CONFLICT
 
 
 async def _deliberate(talk: Deliberation, answering: Answering) -> Case:

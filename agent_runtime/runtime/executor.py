@@ -83,8 +83,10 @@ class Executor:
 
     async def proceed(self, tx: Transaction, case: Case, wait: bool = True) -> Turn | None:
         """Commit what `tx` holds, along with the case's next claim, and run the plan."""
+        tx.unheard |= case.awaited
         step = await advance(self.gate, tx, case, wait)
         if step is None:
+            tx.promise_outcome(case)
             return await self._finish(tx, case) if await tx.commit() else CONFLICT
         patience = self.ledger.settings.resource_wait.total_seconds() if wait else 0
         answer: asyncio.Future[Turn | None] = asyncio.get_running_loop().create_future()
@@ -156,7 +158,7 @@ class Executor:
             case = await tx.case(action_id)
             # A timeout has answered the caller, so the result that follows it is news.
             tx.now = self.ledger.now()
-            tx.unheard = run.unheard or (run.overdue and report.source != "timeout")
+            tx.unheard = run.unheard or case.awaited or (run.overdue and report.source != "timeout")
             if action := action_of(case, action_id):
                 await settle(tx, case, action, report)
             return case
@@ -167,7 +169,7 @@ class Executor:
         async def decide(tx: Transaction) -> tuple[Case, Claim | Busy | None]:
             case = await tx.case(run.case)
             step = await advance(self.gate, tx, case, time.monotonic() < run.wait_until)
-            tx.unheard = run.unheard
+            tx.unheard = run.unheard or case.awaited
             return case, step
 
         return await self.ledger.change(run.conversation, decide)

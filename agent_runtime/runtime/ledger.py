@@ -28,7 +28,7 @@ from agent_runtime.core.records import (
     load,
 )
 from agent_runtime.core.settings import Settings
-from agent_runtime.core.states import FINAL, MOVES, Outcome, State
+from agent_runtime.core.states import MOVES, Outcome, State
 from agent_runtime.core.turns import Author, Message, Turn
 from agent_runtime.core.usage import Usage
 from agent_runtime.core.values import check_id
@@ -241,7 +241,7 @@ class Transaction(Struct, gc=False):
 
     def turn(self, case: Case, usage: Usage | None = None) -> Turn:
         messages = case.said.copy()
-        if not (messages or case.open or case.state in FINAL):
+        if case.silent:
             messages.append(Message(self.words(case, "under_way"), Author.RUNTIME))
         return Turn(
             self.record.id,
@@ -255,6 +255,14 @@ class Transaction(Struct, gc=False):
             case.outcome,
             usage or Usage(),
         )
+
+    def promise_outcome(self, case: Case) -> None:
+        """Before answering "under way" for another call, whose own answer may reach nobody.
+
+        That call's worker may be dead with its last commit on its way. This one then conflicts.
+        """
+        if case.silent and self.record.notifies and not (case.awaited or self.unheard):
+            case.awaited = self.changed = True
 
     def notify(self, case: Case) -> None:
         """Keep the case's present turn for `on_turn`."""

@@ -76,6 +76,25 @@ async def test_a_yes_delivered_again_during_the_payment_pays_once(shop, other, i
     assert shop.amounts == [4000]
 
 
+@pytest.mark.parametrize("how", ["message", "button", "invoke"])
+@pytest.mark.parametrize("amounts", [[4000], [4000, 3000]])
+async def test_a_repeat_that_hears_only_under_way_has_the_outcome_pushed(shop, other, how, amounts):
+    """The first call's answer may reach nobody: its worker can die with the result on its way."""
+    turn, args = await shop.ask(*amounts), {"order_id": "ana-3", "cents": 5}
+    agree = {
+        "message": lambda agent: shop.send("yes", id="yes", agent=agent),
+        "button": lambda agent: shop.press(turn, agent),
+        "invoke": lambda agent: agent.invoke("refund", args, user="ana", key="k"),
+    }[how]
+    shop.after = paid = Pause()
+    first = asyncio.create_task(agree(shop.agent))
+    await paid.reached.wait()
+    assert (await agree(other)).state == "execute"
+    paid.go.set()
+    receipt = await first
+    assert (receipt.state, list(shop.told)) == ("done", [receipt.reply])
+
+
 async def test_two_messages_at_once_are_both_kept_and_a_yes_runs_the_last_plan_shown(shop, other):
     shop.tap = lambda _: asyncio.sleep(0)
     turns = await asyncio.gather(shop.ask(4000), shop.ask(3000, agent=other))

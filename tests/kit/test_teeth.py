@@ -91,7 +91,7 @@ GUARDS = {
     "the resource's version": (wrap(Transaction, "write", any_resource_version), "235"),
     "the history's version": (wrap(claims, "touch_history", lambda f, tx, _: f(tx, None)), "2"),
     "the lease": (wrap(Executor, "send", without_lease), "4"),
-    "the message id": (edit(chat._Arrival.answer, "if tx.seen:", "if False:"), "24"),
+    "the message id": (edit(chat._Arrival.answer, "if tx.seen else", "if False else"), "24"),
     "no resend outside the window": (
         edit(sweep.Sweeper._inquire, "(tool.dedup_window or 0) / 2", "1e9"),
         "4",
