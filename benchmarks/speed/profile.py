@@ -9,7 +9,7 @@ from benchmarks.speed.workload import Shop, converse
 # A sample belongs to the innermost frame that one of these matches.
 AREAS = {
     "the store": ("agent_runtime/stores/",),
-    "records and the journal": ("runtime/ledger.py", "core/journal.py", "core/records.py"),
+    "records and the journal": ("ledger.py", "filing.py", "journal.py", "core/records.py"),
     "the gate, three times": ("agent_runtime/gate/", "runtime/looks.py"),
     "prompts and proposals": ("/models/", "deliberation.py", "vetting.py", "prompt.py"),
     "the claim and the result": ("claims.py", "executor.py", "evidence.py", "runtime/tasks.py"),
