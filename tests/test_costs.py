@@ -1,12 +1,16 @@
 """What the speed rests on, as counts."""
 
+import gc
 import subprocess
 import sys
+import weakref
 
 import agent_runtime
+from agent_runtime import Forbidden
 from benchmarks.speed.ours import Ours
 from benchmarks.speed.workload import LINES, Shop, converse
 from tests.proxy import Proxy
+from tests.world import World
 
 
 async def test_a_refund_takes_at_most_twelve_round_trips_to_postgresql(postgres):
@@ -29,6 +33,19 @@ async def test_a_chat_turn_stores_under_two_kilobytes(tmp_path):
         await runtime.say("chat", "Thanks. And what about my other question?", f"m{number}")
     await runtime.close()
     assert (tmp_path / "a.db").stat().st_size / 300 < 2_000
+
+
+async def test_an_agent_is_freed_though_its_owner_keeps_an_error_that_it_raised():
+    world = World()
+    await world.plan()
+    try:
+        await world.say("Hello", user="bo")
+    except Forbidden as error:
+        world.error = error  # Its traceback leads through the turn's objects back to the agent.
+    alive = weakref.ref(world.agent)
+    del world
+    gc.collect()
+    assert alive() is None
 
 
 def test_building_an_agent_loads_no_sdk_driver_or_framework():

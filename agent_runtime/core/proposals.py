@@ -25,12 +25,12 @@ class Intent(StrEnum):
     """Something else as well as the plan that they just agreed to."""
 
 
-class ProposedCall(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+class ProposedCall(Struct, forbid_unknown_fields=True, omit_defaults=True):
     tool: str
     args: dict[str, Any] = {}
 
 
-class Proposal(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+class Proposal(Struct, forbid_unknown_fields=True, omit_defaults=True):
     next_state: State | None = None
     """None stays put, or asks for CONFIRM where there are actions."""
     intent: Intent | None = None

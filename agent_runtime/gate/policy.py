@@ -93,7 +93,7 @@ class Rule:
     history: timedelta | None
 
 
-class Ruling(Struct, gc=False):
+class Ruling(Struct):
     """All the rules' verdicts on one call, combined."""
 
     decision: Decision

@@ -18,7 +18,7 @@ from agent_runtime.gate.tools import Tool
 _SCALARS = {str, int, float, bool, type(None)}
 
 
-class Bound(Struct, gc=False):
+class Bound(Struct):
     """A call that has passed the registry."""
 
     tool: Tool[..., Any]

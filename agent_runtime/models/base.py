@@ -17,7 +17,7 @@ class ToolSpec:
     """A JSON Schema."""
 
 
-class ToolCall(Struct, gc=False):
+class ToolCall(Struct):
     id: str
     name: str
     arguments: str
@@ -32,7 +32,7 @@ class Opaque:
     data: Any
 
 
-class ChatMessage(Struct, gc=False):
+class ChatMessage(Struct):
     role: Literal["user", "assistant", "tool"]
     text: str
     calls: Sequence[ToolCall] = ()
@@ -44,7 +44,7 @@ class ChatMessage(Struct, gc=False):
     """A user message that the runtime wrote, not the customer."""
 
 
-class Request(Struct, gc=False):
+class Request(Struct):
     system: str
     messages: list[ChatMessage]
     tools: Sequence[ToolSpec] = ()
@@ -54,7 +54,7 @@ class Request(Struct, gc=False):
     max_tokens: int = 1024
 
 
-class Response(Struct, gc=False):
+class Response(Struct):
     text: str = ""
     calls: Sequence[ToolCall] = ()
     stop: Literal["done", "truncated", "refused"] = "done"

@@ -17,7 +17,7 @@ from agent_runtime.runtime.vetting import Accepted
 _NO = (Plain.NO, Plain.WITHDRAW)
 
 
-class Answering(Struct, gc=False):
+class Answering(Struct):
     tx: Transaction
     reader: Reader
     text: str

@@ -54,7 +54,7 @@ class Chat:
         return telemetry.traced("turn", "", arrival.answer())
 
 
-class _Arrival(Struct, gc=False):
+class _Arrival(Struct):
     chat: Chat
     proposer: Proposer
     conversation: str

@@ -17,13 +17,13 @@ from agent_runtime.runtime.looks import Gate, Look, history_of
 from agent_runtime.stores.base import NEVER, Write
 
 
-class Claim(Struct, gc=False):
+class Claim(Struct):
     look: Look
     send_by: float
     """Past this, the call's timeout would outlast its lease, so it is not made."""
 
 
-class Busy(Struct, gc=False):
+class Busy(Struct):
     """A running action holds a resource that the plan needs."""
 
     key: str

@@ -24,7 +24,7 @@ SINCE = "\nSince then: "
 Source = Literal["tool", "timeout", "lease", "reconcile", "resend", "reviewer"]
 
 
-class Report(Struct, gc=False):
+class Report(Struct):
     source: Source
     status: Status
     finding: str = ""

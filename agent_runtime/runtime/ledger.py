@@ -153,7 +153,7 @@ def case_of(id: str) -> str:
     return id.partition("-")[0]
 
 
-class Transaction(Struct, gc=False):
+class Transaction(Struct):
     ledger: Ledger
     settings: Settings
     record: Conversation

@@ -33,7 +33,7 @@ def history_of(owner: str) -> str:
     return f"history:{owner}"
 
 
-class Look(Struct, gc=False):
+class Look(Struct):
     bound: Bound
     ctx: Context
     period: timedelta | None

@@ -33,7 +33,7 @@ class Denied(Refused):
         self.reason, self.action = reason, action
 
 
-class Accepted(Struct, gc=False):
+class Accepted(Struct):
     proposal: Proposal
     target: State
     slots: dict[str, Any]
@@ -42,7 +42,7 @@ class Accepted(Struct, gc=False):
     """Empty where the waiting plan stands as it is."""
 
 
-class Vetting(Struct, gc=False):
+class Vetting(Struct):
     gate: Gate
     briefing: Briefing
     checks: Sequence[Check]
