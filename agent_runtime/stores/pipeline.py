@@ -63,7 +63,7 @@ class Pipeline:
             if statement not in self._names:
                 self._names[statement] = b"s%d" % len(self._names)
                 libpq.send_prepare(self._names[statement], statement.encode())
-            libpq.send_query_prepared(self._names[statement], values)
+            libpq.send_query_prepared(self._names[statement], list(values))  # For psycopg 3.2.
         libpq.pipeline_sync()
         watch.patience.begin()
         while libpq.flush():
