@@ -75,13 +75,17 @@ def link(previous: str, envelope: str) -> str:
     return sha256_of((previous + envelope).encode())
 
 
+def _digest(payload: bytes) -> str:
+    return sha256_of(payload)[:32]
+
+
 def seal(
     headings: list[Heading], payloads: list[Mapping[str, Any]], seq: int, at: float
 ) -> tuple[str, str]:
     """The envelope and the payload, as they are stored."""
     # The salt also means that no two workers ever write the same hash.
     payload = encode((os.urandom(12).hex(), *payloads))
-    return encode(Envelope(seq, at, headings, sha256_of(payload)[:32])).decode(), payload.decode()
+    return encode(Envelope(seq, at, headings, _digest(payload))).decode(), payload.decode()
 
 
 def read(conversation: str, envelope: str, payload: str | None) -> tuple[Envelope, list[Any]]:
@@ -92,7 +96,7 @@ def read(conversation: str, envelope: str, payload: str | None) -> tuple[Envelop
     try:
         if len(payloads := decode(payload)[1:]) == len(head.entries):
             return head, payloads
-    except (MsgspecError, TypeError, KeyError):
+    except (MsgspecError, ValueError, TypeError, KeyError):
         pass
     raise StoreError(
         f"Entry {head.first} in the journal of {conversation!r} cannot be read, so nothing was "
@@ -132,7 +136,7 @@ class Verification:
             self.problem = (
                 f"The chain breaks at entry {first}: something was edited, removed or moved."
             )
-        elif payload is not None and sha256_of(payload.encode())[:32] != head["digest"]:
+        elif payload is not None and _digest(payload.encode()) != head["digest"]:
             self.problem = f"The contents of entries {first} to {seq} were edited."
         elif any(entry[0] == "erased" for entry in head["entries"]):
             self._missing = None

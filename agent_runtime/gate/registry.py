@@ -72,7 +72,7 @@ class Registry:
         return self.tools[name]
 
     def bind(self, name: str, args: Mapping[str, Any]) -> Bound:
-        tool = self.tools.get(name) or self.find(name)
+        tool = self.find(name)
         try:
             model = tool.validate(args)
             plain = model.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 from agent_runtime.core.errors import ConfigError
 from agent_runtime.models.base import ChatMessage, estimate_tokens
@@ -28,11 +27,11 @@ class History:
         Once over a bound, it drops to two thirds of it: the prompt's prefix, and with it the
         provider's cache, then holds for many turns, and summaries are rare.
         """
-        drop, messages = 0, list(chain.from_iterable(turns))
+        drop = 0
         for bound, size in ((self.messages, len), (self.tokens, tokens_in)):
-            if bound is not None and size(messages) > bound:
-                sizes = [size(turn) for turn in turns]
-                total, count = sum(sizes), 0
+            sizes = [size(turn) for turn in turns]
+            if bound is not None and (total := sum(sizes)) > bound:
+                count = 0
                 # The last turn is what the customer is answering, so it stays if it fits at all.
                 while total > (bound if count == len(turns) - 1 else bound * 2 / 3):
                     total, count = total - sizes[count], count + 1
@@ -41,9 +40,6 @@ class History:
 
 
 def tokens_in(messages: Sequence[ChatMessage]) -> int:
-    texts = []
-    for message in messages:
-        texts.append(message.text)
-        for call in message.calls:
-            texts.append(call.arguments)
+    texts = [message.text for message in messages]
+    texts += [call.arguments for message in messages for call in message.calls]
     return estimate_tokens("".join(texts)) + 4 * len(messages)

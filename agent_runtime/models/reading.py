@@ -168,12 +168,9 @@ def drop_nulls(schema: Schema, data: Any) -> Any:
 
 
 def _untidy(data: Any) -> bool:
-    if isinstance(data, str):
-        return _packed(data)
-    for part in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
-        if _untidy(part):
-            return True
-    return data is None
+    if isinstance(data, dict):
+        return any(map(_untidy, data.values()))
+    return any(map(_untidy, data)) if isinstance(data, list) else data is None or _packed(data)
 
 
 def _packed(data: Any) -> bool:

@@ -94,8 +94,12 @@ class Answering(Struct):
             return case
         gives_up = accepted.target is State.FAILED and proposal.intent is not Intent.HAND_OFF
         withdraws = proposal.intent is Intent.WITHDRAW
-        refuses = gives_up and not case.plan and self.reader.refuses(self.text)
-        if (withdraws or refuses) and self.tx.record.unstarted:
+        may_refuse = withdraws or (gives_up and not case.plan)
+        if (
+            may_refuse
+            and self.tx.record.unstarted
+            and (withdraws or self.reader.refuses(self.text))
+        ):
             return self._withdraw(case, accepted, gives_up)
         self._move(case, accepted, "" if withdraws else proposal.reply.strip(), denial)
         return case

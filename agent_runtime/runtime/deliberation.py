@@ -201,7 +201,7 @@ class Deliberation(Struct):
             for look in looks:
                 await self.emit(Progress(look.bound.tool.name))
         payloads = (
-            await asyncio.gather(*map(_read, looks)) if looks[1:] else [await _read(looks[0])]
+            await asyncio.gather(*map(_read, looks)) if len(looks) > 1 else [await _read(looks[0])]
         )
         tx, texts = self.tx, []
         for look, payload in zip(looks, payloads, strict=True):

@@ -13,6 +13,7 @@ from agent_runtime.core.errors import ModelError
 from agent_runtime.core.journal import Heading
 from agent_runtime.core.records import Case, dump
 from agent_runtime.core.states import State
+from agent_runtime.core.turns import Author
 from agent_runtime.core.usage import Usage
 from agent_runtime.core.values import cut, encodable
 from agent_runtime.models.base import ChatMessage, Request, Response, ToolCall
@@ -116,7 +117,7 @@ class Prompt(Struct):
             head, payloads = journal.read(record.id, row.envelope, row.payload)
             for seq, heading, payload in zip(count(head.first), head.entries, payloads):
                 if heading[0] in _SHOWN and after < seq <= record.seq and payload is not None:
-                    if not turns or heading[3].get("author") == "customer":
+                    if not turns or heading[3].get("author") == Author.CUSTOMER:
                         turns.append(_Past(seq, []))
                     turns[-1].messages += self._messages(seq, heading, payload)
         return turns
@@ -128,9 +129,9 @@ class Prompt(Struct):
             result = result_text(payload, self.tx.settings.result_chars)
             return [ChatMessage("assistant", "", [call]), ChatMessage("tool", result, call=call)]
         author, text = detail["author"], payload["text"]
-        if author == "customer":
+        if author == Author.CUSTOMER:
             return [_customer(text)]
-        if author == "model":
+        if author == Author.MODEL:
             said = f'{{"next_state":"{state}","reply":{dump(text)}}}'
             return [ChatMessage("assistant", said)]
         return [note(f"The {author} told the customer: {text}")]

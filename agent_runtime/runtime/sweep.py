@@ -176,9 +176,8 @@ class Sweeper:
         if not await tx.commit():
             return None
         try:
-            return await within(
-                bound.tool.timeout, self.executor.send("resend", bound, ctx, send_by)
-            )
+            async with asyncio.timeout(bound.tool.timeout):
+                return await self.executor.send("resend", bound, ctx, send_by)
         except TimeoutError as error:
             return Report.raised("resend", error)
 

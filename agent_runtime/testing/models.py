@@ -4,6 +4,7 @@ import json
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from inspect import isawaitable
 from typing import Any
 
 from pydantic_core import to_json
@@ -29,7 +30,7 @@ class FunctionModel:
         answer = self.function(
             Request(request.system, messages, request.tools, request.schema, request.max_tokens)
         )
-        response = _response(await answer if hasattr(answer, "__await__") else answer)
+        response = _response(await answer if isawaitable(answer) else answer)
         if on_text:
             for piece in re.findall(r"\s*\S+|\s+", response.text):
                 await on_text(piece)
