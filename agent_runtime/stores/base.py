@@ -21,7 +21,7 @@ NEVER = 1e18
 """A score above every time."""
 
 
-class Stored(Struct, gc=False):
+class Stored(Struct, frozen=True, gc=False):
     version: int
     """1 after the first write, and one more after each."""
     body: str

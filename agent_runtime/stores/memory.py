@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 from operator import attrgetter
 
-from msgspec import Struct
 from msgspec.structs import replace
 from sortedcontainers import SortedList
 
@@ -15,35 +14,22 @@ from agent_runtime.stores.base import Commit, Listed, Row, Stored
 from agent_runtime.stores.lists import own_list
 
 _seq = attrgetter("seq")
-_NO_LISTS: Mapping[str, float] = {}
-
-
-class _Kept(Struct, gc=False):
-    version: int
-    body: str
-    lists: Mapping[str, float]
-
-
-_ABSENT = _Kept(0, "", _NO_LISTS)
+_ABSENT = Stored(0, "")
 
 
 class MemoryStore:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._records: dict[str, _Kept] = {}
+        self._records: dict[str, Stored] = {}
         self._journals: dict[str, list[Row]] = {}
         # Records move far more often than lists are scanned, so a scan does the sorting.
-        self._moved: list[str] = []
+        self._moved: dict[str, Mapping[str, float]] = {}
         self._places: dict[str, Mapping[str, float]] = {}
         self._lists: dict[str, SortedList[tuple[float, str]]] = {}
 
     async def read(self, keys: Sequence[str]) -> list[Stored | None]:
-        found = []
         with self._lock:
-            for key in keys:
-                kept = self._records.get(key)
-                found.append(Stored(kept.version, kept.body) if kept else None)
-        return found
+            return [*map(self._records.get, keys)]
 
     async def rows(self, journal: str, after: int, limit: int) -> list[Row]:
         with self._lock:
@@ -61,9 +47,8 @@ class MemoryStore:
         reverse: bool = False,
     ) -> list[Listed]:
         with self._lock:
-            for key in set(self._moved):
-                self._move(key, self._records.get(key, _ABSENT).lists)
-            self._moved.clear()
+            while self._moved:
+                self._move(*self._moved.popitem())
             members = self._lists.get(name)
             if members is None:
                 return []
@@ -89,13 +74,13 @@ class MemoryStore:
                 raise StoreError("The journal already has a row with that number.")
 
             for write in commit.writes:
-                old = records.get(write.key, _ABSENT)
-                if write.lists or old.lists:
-                    self._moved.append(write.key)
+                key = write.key
                 if write.body is None:
-                    records.pop(write.key, None)
+                    records.pop(key, None)
+                    self._moved[key] = {}
                 else:
-                    records[write.key] = _Kept(old.version + 1, write.body, write.lists)
+                    records[key] = Stored(records.get(key, _ABSENT).version + 1, write.body)
+                    self._moved[key] = write.lists
             if kept:
                 if commit.remove == "payloads":
                     kept[:] = [replace(row, payload=None) for row in kept]
@@ -110,7 +95,7 @@ class MemoryStore:
         pass
 
     def _move(self, key: str, lists: Mapping[str, float]) -> None:
-        before = self._places.pop(key, _NO_LISTS)
+        before = self._places.pop(key, {})
         for name, score in before.items():
             if lists.get(name) != score:
                 members = self._lists[name]
