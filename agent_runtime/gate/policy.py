@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
-from functools import cached_property
 from typing import Any, Generic
 
 from msgspec import Struct
@@ -117,6 +116,8 @@ def _name(tool: Tool[..., Any] | str) -> str:
 
 
 class Policy:
+    _digest: str
+
     def __init__(
         self, *, version: str, allow: Collection[Tool[..., Any] | str] = (), params: Any = None
     ) -> None:
@@ -132,7 +133,7 @@ class Policy:
         self._periods: dict[str, timedelta] = {}
 
     def __setattr__(self, name: str, value: object) -> None:
-        self.__dict__.pop("digest", None)
+        super().__setattr__("_digest", "")  # Any change may alter it.
         super().__setattr__(name, value)
 
     def rule(
@@ -159,11 +160,13 @@ class Policy:
 
         return declare
 
-    @cached_property
+    @property
     def digest(self) -> str:
         """Changes with the rules' code and their numbers, whatever the version says."""
-        rules = [(t, r.function, r.history) for t in sorted(self.rules) for r in self.rules[t]]
-        return digest_rules([sorted(self.allowed), self.params, rules])
+        if not self._digest:
+            rules = [(t, r.function, r.history) for t in sorted(self.rules) for r in self.rules[t]]
+            self._digest = digest_rules([sorted(self.allowed), self.params, rules])
+        return self._digest
 
     def period(self, tool: str) -> timedelta | None:
         """How much history this tool's rules read."""

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from enum import StrEnum
-from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, Generic, ParamSpec, TypeVar, get_type_hints
 
@@ -70,6 +69,7 @@ class Tool(Generic[P, R]):
         self.timeout = self._seconds("timeout", timeout)
         self.dedup_window = self._seconds("dedup_window", dedup_window) if dedup_window else None
         self.arguments = arguments or _arguments(self.name, function)
+        self.schema = self.arguments.model_json_schema()
         names = list(self.arguments.model_fields)
         self.run = Hook(function, names)
         self.loader: Hook | None = None
@@ -114,10 +114,6 @@ class Tool(Generic[P, R]):
         """Declare the function that looks for an unknown action by its key."""
         self.reconciler = Hook(function, self.arguments.model_fields)
         return function
-
-    @cached_property
-    def schema(self) -> dict[str, Any]:
-        return self.arguments.model_json_schema()
 
     @property
     def shows_facts(self) -> bool:

@@ -16,7 +16,7 @@ class Tasks:
         self._late: set[asyncio.Task[Any]] = set()
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        task = asyncio.get_running_loop().create_task(work)
+        task = asyncio.get_running_loop().create_task(work, name="agent-runtime")
         self._running.add(task)
         task.add_done_callback(self._forget)
         return task
