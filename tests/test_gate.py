@@ -6,11 +6,12 @@ import subprocess
 import sys
 import threading
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Annotated
+from typing import Annotated, Any
 
 import pytest
 from pydantic import AfterValidator, BaseModel
@@ -197,12 +198,73 @@ async def test_a_forgotten_await_is_neither_a_fact_nor_a_result(world):
     assert (await world.agent.status(plan.id)).plan.actions[0].status == "unknown"
 
 
-@pytest.mark.parametrize("wrap", [lambda work: [work], lambda work: {"refund": {"id": work}}])
+@dataclass
+class Slip:
+    id: Any
+
+
+class Answer(BaseModel):
+    id: Any
+
+
+def circular(part):
+    parts = []
+    parts += [parts, part]
+    return parts
+
+
+hidden = pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda part: [part],
+        lambda part: {"a": [{"b": [{"c": (part,)}]}]},
+        lambda part: Answer(id=Slip(part)),
+        lambda part: SimpleNamespace(id=part),
+        circular,
+    ],
+)
+
+
+@hidden
 async def test_a_result_that_holds_work_never_awaited_is_not_success(world, wrap):
     with closing(asyncio.sleep(0)) as work:
         world.after = returning(wrap(work))
         assert (await world.agreed()).plan.actions[0].status == "unknown"
     assert "not awaited" in (await world.agent.inbox())[0].finding
+
+
+@hidden
+@pytest.mark.parametrize("lazy", [lambda: asyncio.sleep(0, False), lambda: (n for n in [900])])
+async def test_facts_that_a_rule_would_misread_allow_nothing(wrap, lazy):
+    ran = []
+    with closing(lazy()) as part:
+        agent = agent_with(lambda: ran.append(1), facts=lambda: wrap(part))
+        journal = await agent.journal((await act(agent)).conversation)
+    [error] = [entry.payload["error"] for entry in journal if entry.kind == "verdict"]
+    assert not ran
+    assert "Make it a list, or await it" in error
+
+
+async def test_a_row_that_awaits_to_itself_is_a_fact_and_a_result():
+    class Row:
+        waits = 0
+
+        def __await__(self):
+            self.waits += 1
+            assert self.waits < 100, "It would have spun for ever."
+            return asyncio.sleep(0, self).__await__()
+
+    for facts in (lambda: Row(), lambda: {"order": Row()}):
+        assert (await act(agent_with(lambda: Row(), facts=facts))).outcome == "completed"
+
+
+async def test_a_result_that_answers_to_any_attribute_is_not_taken_for_a_call():
+    class Dotted(dict):
+        def __getattr__(self, name):
+            return self.get(name)
+
+    [action] = (await act(agent_with(lambda: Dotted(id="r1")))).plan.actions
+    assert action.status == "ok"
 
 
 async def test_facts_that_take_too_long_are_interrupted_and_allow_nothing(make_world):

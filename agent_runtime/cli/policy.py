@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from contextlib import closing
 from copy import copy
 from datetime import UTC, datetime
@@ -141,7 +140,8 @@ async def _facts(bound: Bound, ctx: Context, given: str | None) -> Any:
         return None
     if given is None:
         try:
-            return await asyncio.wait_for(tool.loader(ctx, bound.model.__dict__), tool.timeout)
+            await tool.load_facts(ctx, bound.model)
+            return ctx.facts
         except Exception as error:
             raise InvalidInput(
                 f"The facts loader raised {describe(error)}, so the gate would deny this call. "

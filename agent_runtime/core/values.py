@@ -2,9 +2,12 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
 from datetime import UTC, datetime
 from hashlib import sha256
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from msgspec import DecodeError
@@ -20,6 +23,7 @@ MAX_ID = 256
 MAX_VALUE_BYTES = 1_000_000
 MAX_ARGUMENT_BYTES = 100_000
 MAX_DEPTH = 64
+SCALARS = frozenset({str, int, float, bool, type(None)})
 
 _SHA256 = sha256()
 _SURROGATES = re.compile("[\ud800-\udfff]")
@@ -126,6 +130,26 @@ def jsonable(value: object, depth: int = 0) -> Any:
         if type(value) is dict and depth < 2:  # One odd part must not lose the provider's id.
             return {str(jsonable(k, 2)): jsonable(v, depth + 1) for k, v in value.items()}
         return f"[a {type(value).__name__} that cannot be stored as JSON]"
+
+
+def holds(value: object, kinds: tuple[type, ...]) -> bool:
+    """Whether it, or a part of its collections, dataclasses and models, is one of `kinds`."""
+    parts, seen = [value], set()
+    for part in parts:
+        if type(part) in SCALARS or id(part) in seen:
+            continue
+        seen.add(id(part))
+        if isinstance(part, dict):
+            parts += part.values()
+        elif isinstance(part, (list, tuple, set, frozenset, deque)):
+            parts += part
+        elif isinstance(part, kinds):
+            return True
+        elif isinstance(part, (BaseModel, SimpleNamespace)):
+            parts += vars(part).values()
+        elif is_dataclass(part):
+            parts += [getattr(part, field.name, None) for field in fields(part)]
+    return False
 
 
 def cut(text: str, limit: int) -> str:

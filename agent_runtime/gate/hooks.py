@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import os
-from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
@@ -88,8 +88,10 @@ async def _dispatch(
             job = partial(contextvars.copy_context().run, _in_thread, function, arguments, before)
             result = await asyncio.get_running_loop().run_in_executor(_threads(os.getpid()), job)
         # A forgotten `await` hands back work that has not been done yet.
-        while hasattr(result, "__await__"):
-            result = await result
+        while isinstance(result, Awaitable):
+            result, awaited = await result, result
+            if result is awaited:  # As some ORMs' rows do.
+                break
         if isinstance(result, Exception):  # `return` for `raise` must not read as success.
             raise result
     except SystemExit as error:

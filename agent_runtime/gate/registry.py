@@ -11,11 +11,9 @@ from pydantic import BaseModel
 from agent_runtime.core.errors import ConfigError
 from agent_runtime.core.proposals import Refused, explain
 from agent_runtime.core.records import ActionRecord
-from agent_runtime.core.values import fingerprint, jsonable, one_line
+from agent_runtime.core.values import SCALARS, fingerprint, jsonable, one_line
 from agent_runtime.gate.policy import Policy
 from agent_runtime.gate.tools import Tool
-
-_SCALARS = {str, int, float, bool, type(None)}
 
 
 class Bound(Struct):
@@ -80,7 +78,7 @@ class Registry:
             raise Refused(f"Bad arguments for `{name}`: {explain(error)}.") from None
         values = model.__dict__
         values = (
-            values.copy() if _SCALARS.issuperset(map(type, values.values())) else deepcopy(values)
+            values.copy() if SCALARS.issuperset(map(type, values.values())) else deepcopy(values)
         )
         return Bound(tool, model, plain, args, values)
 

@@ -2,7 +2,8 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Mapping
+from asyncio import Future
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from datetime import timedelta
 from enum import StrEnum
 from types import SimpleNamespace
@@ -12,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
 from pydantic_core import to_json
 
 from agent_runtime.core.errors import ConfigError
-from agent_runtime.core.values import digest, expect, one_line, strictly
+from agent_runtime.core.values import digest, expect, holds, one_line, strictly
 from agent_runtime.core.waiting import within
 from agent_runtime.gate.hooks import Context, Hook, is_context
 from agent_runtime.gate.templates import Template
@@ -122,6 +123,18 @@ class Tool(Generic[P, R]):
 
     def validate(self, args: Mapping[str, Any]) -> BaseModel:
         return strictly(self.arguments, args)
+
+    async def load_facts(self, ctx: Context, args: BaseModel) -> None:
+        if self.loader is None:
+            return
+        facts = await within(self.timeout, self.loader(ctx, args.__dict__))
+        # A rule would take a coroutine for True, and find an iterator emptied by the journal.
+        if holds(facts, (Coroutine, Future, Iterator)):
+            raise ConfigError(
+                f"The facts of `{self.name}` hold an iterator or a call that was not awaited. "
+                "Make it a list, or await it."
+            )
+        ctx.facts = facts
 
     def resource_key(self, ctx: Context, args: BaseModel) -> str:
         """A digest, since a resource's name is made of arguments and outlives their erasure."""

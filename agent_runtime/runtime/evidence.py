@@ -3,6 +3,7 @@
 `ok` and `failed` each need evidence. Everything else is `unknown`, and keeps the resource.
 """
 
+from collections.abc import Awaitable
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -10,7 +11,7 @@ from msgspec import Struct
 from agent_runtime.core.records import ActionRecord, Case, Conversation, Resource, load
 from agent_runtime.core.states import FINAL, Outcome, Status
 from agent_runtime.core.turns import Action
-from agent_runtime.core.values import describe, fingerprint, jsonable
+from agent_runtime.core.values import describe, fingerprint, holds, jsonable
 from agent_runtime.gate.hooks import Context
 from agent_runtime.gate.registry import Bound
 from agent_runtime.gate.tools import NoEffect, Pending
@@ -39,7 +40,8 @@ class Report(Struct):
 
     @classmethod
     async def returned(cls, source: Source, bound: Bound, ctx: Context, result: Any) -> "Report":
-        if _unawaited(result):
+        # As in `{"id": payments.refund(...)}`. The result itself has been awaited if it can be.
+        if holds(result, (Awaitable,)) and not isinstance(result, Awaitable):
             return cls(source, Status.UNKNOWN, "It returned work that it had not awaited.")
         receipt = await bound.tool.receipt(ctx, bound.model, result)
         return cls(source, Status.OK, "", jsonable(result), receipt, fingerprint=bound.mark)
@@ -50,14 +52,6 @@ class Report(Struct):
         proof = isinstance(error, NoEffect) and source != "resend"
         status = Status.FAILED if proof else Status.UNKNOWN
         return cls(source, status, describe(error), pending=isinstance(error, Pending))
-
-
-def _unawaited(result: object, depth: int = 3) -> bool:
-    """As in `{"id": payments.refund(...)}`, where the refund has not been made."""
-    if isinstance(result, (dict, list, tuple)):
-        parts = result.values() if isinstance(result, dict) else result
-        return depth > 0 and any(_unawaited(part, depth - 1) for part in parts)
-    return hasattr(type(result), "__await__")
 
 
 def _weigh(action: ActionRecord, report: Report) -> Status:

@@ -15,7 +15,6 @@ from msgspec import Struct, field
 from agent_runtime.core.records import ActionRecord, Case, Deed, Resource, load
 from agent_runtime.core.states import Status
 from agent_runtime.core.values import describe, jsonable, moment
-from agent_runtime.core.waiting import within
 from agent_runtime.gate.hooks import Context
 from agent_runtime.gate.policy import Call, Decision, PastAction, Policy, Ruling
 from agent_runtime.gate.registry import Bound, Registry
@@ -143,7 +142,7 @@ class Gate:
 
     async def _load_facts(self, tx: Transaction, look: Look) -> Ruling | None:
         try:
-            await load_facts(look.bound, look.ctx)
+            await look.bound.tool.load_facts(look.ctx, look.bound.model)
         except Exception as error:
             look.unreadable = True
             return self.denial(tx, "cannot_check", describe(error))
@@ -238,11 +237,6 @@ class Gate:
             },
             payload,
         )
-
-
-async def load_facts(bound: Bound, ctx: Context) -> None:
-    if loader := bound.tool.loader:
-        ctx.facts = await within(bound.tool.timeout, loader(ctx, bound.model.__dict__))
 
 
 def _call(tx: Transaction, look: Look, policy: Policy) -> Call:

@@ -19,7 +19,6 @@ from agent_runtime.runtime import cases
 from agent_runtime.runtime.evidence import Report, action_of, settle
 from agent_runtime.runtime.executor import Executor
 from agent_runtime.runtime.ledger import Transaction
-from agent_runtime.runtime.looks import load_facts
 from agent_runtime.runtime.retention import finish_erasure
 from agent_runtime.runtime.tasks import log
 from agent_runtime.stores.base import DUE, Listed
@@ -139,7 +138,7 @@ class Sweeper:
         tool, has_facts = bound.tool, False
         report = Report("reconcile", Status.UNKNOWN)
         with suppress(Exception):  # A hook that looks only for the key can do without them.
-            await load_facts(bound, ctx)
+            await tool.load_facts(ctx, bound.model)
             has_facts = True
         if tool.reconciler:
             try:
