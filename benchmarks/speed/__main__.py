@@ -5,7 +5,7 @@ import asyncio
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import growth, interfaces, profile, race
+from benchmarks.speed import caches, growth, interfaces, profile, race
 from tests.servers import Postgres, Redis
 
 ROWS = [("memory", 1), ("sqlite", 1), ("sqlite", 64), ("postgresql", 1), ("postgresql", 64)]
@@ -62,6 +62,7 @@ PARTS = {
     for part in (
         peers,
         profile.profile,
+        caches.caches,
         interfaces.invoke,
         growth.crowd,
         growth.long_conversation,
