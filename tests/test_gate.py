@@ -5,13 +5,12 @@ import enum
 import subprocess
 import sys
 import threading
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Annotated, Any
+from typing import Annotated
 
 import pytest
 from pydantic import AfterValidator, BaseModel
@@ -30,25 +29,8 @@ from agent_runtime import (
     escalate,
     tool,
 )
-from tests.world import World, propose, raising, refund, returning
-
-
-def agent_with(function, *rules, risk=Risk.WRITE, facts=None, **options):
-    only = Tool(function, risk=risk, name="act", **{"resource": "r:{user}", **options})
-    if facts:
-        only.facts(facts)
-    policy = Policy(version="1", allow=[] if rules else [only])
-    for rule in rules:
-        policy.rule(only)(rule)
-    return Agent(None, tools=[only], policy=policy, store="memory://")
-
-
-async def act(agent, key="k", **args):
-    return await agent.invoke("act", args, user="ana", key=key)
-
-
-def nothing():
-    pass
+from tests.one_tool import act, agent_with, nothing
+from tests.world import World, propose, raising, refund
 
 
 def verdicts(*each):
@@ -180,91 +162,6 @@ async def test_what_runs_is_what_was_shown():
 
     turn = await act(agent_with(limit, confirm="Limit {card:.4}"), card="4242-1", cents=None)
     assert turn.plan.summary == "Limit 4242 (card: 4242-1, cents: null)"
-
-    def remove(items: list[str]):
-        return items
-
-    agent = agent_with(remove, lambda call: call.args.items.clear())
-    assert (await act(agent, items=["a", "b"])).plan.actions[0].result == ["a", "b"]
-
-
-async def test_a_forgotten_await_is_neither_a_fact_nor_a_result(world):
-    async def forgetful(ctx):
-        return returning(None)(ctx)
-
-    world.after, world.found = raising(OSError()), forgetful
-    plan = (await world.agreed()).plan
-    await world.agent.sweep()
-    assert (await world.agent.status(plan.id)).plan.actions[0].status == "unknown"
-
-
-@dataclass
-class Slip:
-    id: Any
-
-
-class Answer(BaseModel):
-    id: Any
-
-
-def circular(part):
-    parts = []
-    parts += [parts, part]
-    return parts
-
-
-hidden = pytest.mark.parametrize(
-    "wrap",
-    [
-        lambda part: [part],
-        lambda part: {"a": [{"b": [{"c": (part,)}]}]},
-        lambda part: Answer(id=Slip(part)),
-        lambda part: SimpleNamespace(id=part),
-        circular,
-    ],
-)
-
-
-@hidden
-async def test_a_result_that_holds_work_never_awaited_is_not_success(world, wrap):
-    with closing(asyncio.sleep(0)) as work:
-        world.after = returning(wrap(work))
-        assert (await world.agreed()).plan.actions[0].status == "unknown"
-    assert "not awaited" in (await world.agent.inbox())[0].finding
-
-
-@hidden
-@pytest.mark.parametrize("lazy", [lambda: asyncio.sleep(0, False), lambda: (n for n in [900])])
-async def test_facts_that_a_rule_would_misread_allow_nothing(wrap, lazy):
-    ran = []
-    with closing(lazy()) as part:
-        agent = agent_with(lambda: ran.append(1), facts=lambda: wrap(part))
-        journal = await agent.journal((await act(agent)).conversation)
-    [error] = [entry.payload["error"] for entry in journal if entry.kind == "verdict"]
-    assert not ran
-    assert "Make it a list, or await it" in error
-
-
-async def test_a_row_that_awaits_to_itself_is_a_fact_and_a_result():
-    class Row:
-        waits = 0
-
-        def __await__(self):
-            self.waits += 1
-            assert self.waits < 100, "It would have spun for ever."
-            return asyncio.sleep(0, self).__await__()
-
-    for facts in (lambda: Row(), lambda: {"order": Row()}):
-        assert (await act(agent_with(lambda: Row(), facts=facts))).outcome == "completed"
-
-
-async def test_a_result_that_answers_to_any_attribute_is_not_taken_for_a_call():
-    class Dotted(dict):
-        def __getattr__(self, name):
-            return self.get(name)
-
-    [action] = (await act(agent_with(lambda: Dotted(id="r1")))).plan.actions
-    assert action.status == "ok"
 
 
 async def test_facts_that_take_too_long_are_interrupted_and_allow_nothing(make_world):

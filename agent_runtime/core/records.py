@@ -38,7 +38,7 @@ class ActionRecord(Checked):
     line: str
     """What the customer was shown, and agreed to."""
     given: dict[str, Any] | None = None
-    """The arguments before validation, where that altered them: a validator must not run twice."""
+    """The arguments as they came, where that differs: a validator must not run twice."""
     status: Status = Status.PLANNED
     result: Any = None
     receipt: str | None = None
@@ -58,6 +58,10 @@ class ActionRecord(Checked):
     """Its status is a reviewer's word."""
     contradicted: float | None = None
     """When late evidence went against how it had been settled."""
+
+    @property
+    def asked(self) -> dict[str, Any]:
+        return self.args if self.given is None else self.given
 
     def public(self) -> Action:
         return Action(self.id, self.tool, dict(self.args), self.status, self.result)

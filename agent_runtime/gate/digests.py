@@ -18,6 +18,19 @@ def digest_rules(parts: object) -> str:
     return digest(*_spell(parts, set()))[:16]
 
 
+def numbers_of(holder: object) -> object:
+    """For `params`, or the object that a rule is or belongs to: plain classes count too."""
+    if isinstance(holder, BaseModel | Enum) or not hasattr(holder, "__dict__") or _parts(holder):
+        return holder
+    owners = holder.__mro__ if isinstance(holder, type) else (holder, *type(holder).__mro__)
+    return [
+        (name, value)
+        for owner in owners
+        for name, value in vars(owner).items()
+        if name == "__call__" or not (name.startswith("__") or callable(value))
+    ]
+
+
 def _spell(value: object, seen: set[int]) -> Iterator[str]:
     """The same words in every process: no addresses, and no order that hashing decides."""
     if value is None or isinstance(value, Number | str | bytes | date | timedelta | Enum):
@@ -43,9 +56,9 @@ def _parts(value: object) -> list[object]:
     if isinstance(value, CodeType):
         return [value.co_code, value.co_consts, value.co_names]
     if inspect.ismethod(value):
-        return [value.__func__]
+        return [value.__func__, numbers_of(value.__self__)]
     if isinstance(value, FunctionType):
-        return [_source(value), value.__defaults__, _used_by(value)]
+        return [_source(value), value.__defaults__, value.__kwdefaults__, _used_by(value)]
     return []
 
 

@@ -132,6 +132,10 @@ class Hook:
                     f"It can take: {', '.join(['ctx', *offered])}."
                 )
 
+    @property
+    def reads_facts(self) -> bool:
+        return self._context is not None or "facts" in self._names
+
     def __call__(
         self, ctx: Context, values: Mapping[str, Any], before: Before = None, inline: bool = False
     ) -> Coroutine[Any, Any, Any]:

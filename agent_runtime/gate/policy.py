@@ -13,7 +13,7 @@ from agent_runtime.core.errors import ConfigError
 from agent_runtime.core.records import IN_DOUBT
 from agent_runtime.core.states import Status
 from agent_runtime.core.values import check_id, describe, encodable, expect
-from agent_runtime.gate.digests import digest_rules
+from agent_runtime.gate.digests import digest_rules, numbers_of
 from agent_runtime.gate.hooks import is_async
 from agent_runtime.gate.tools import Risk, Tool
 
@@ -164,8 +164,12 @@ class Policy:
     def digest(self) -> str:
         """Changes with the rules' code and their numbers, whatever the version says."""
         if not self._digest:
-            rules = [(t, r.function, r.history) for t in sorted(self.rules) for r in self.rules[t]]
-            self._digest = digest_rules([sorted(self.allowed), self.params, rules])
+            rules = [
+                (t, numbers_of(r.function), r.history)
+                for t in sorted(self.rules)
+                for r in self.rules[t]
+            ]
+            self._digest = digest_rules([sorted(self.allowed), numbers_of(self.params), rules])
         return self._digest
 
     def period(self, tool: str) -> timedelta | None:

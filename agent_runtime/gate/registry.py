@@ -35,9 +35,27 @@ class Bound(Struct):
         return self._mark
 
     def record(self, id: str, line: str) -> ActionRecord:
-        given = {**self.args, **self.given}
-        altered = jsonable(given) if given != self.args else None
-        return ActionRecord(id, self.tool.name, self.args, line, altered)
+        given = jsonable(self.given) if self.given != self.args else None
+        return ActionRecord(id, self.tool.name, self.args, line, given)
+
+    @property
+    def altered(self) -> bool:
+        """A hook has changed the arguments, so what was judged or shown is not what would run."""
+        try:  # The JSON decides for values that equal only themselves.
+            return self.model.__dict__ != self.values and _plain(self.model) != self.args
+        except Exception:
+            return True
+
+    def restates(self, action: ActionRecord) -> bool:
+        """The JSON alone may not tell: a serializer can mask two accounts alike."""
+        return (self.tool.name, self.args) == (action.tool, action.args) and all(
+            value in (action.args.get(name), action.asked.get(name))
+            for name, value in self.given.items()
+        )
+
+
+def _plain(model: BaseModel) -> dict[str, Any]:
+    return model.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
 
 
 class Registry:
@@ -73,7 +91,7 @@ class Registry:
         tool = self.find(name)
         try:
             model = tool.validate(args)
-            plain = model.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
+            plain = _plain(model)
         except Exception as error:  # A user's validator can raise anything.
             raise Refused(f"Bad arguments for `{name}`: {explain(error)}.") from None
         values = model.__dict__
@@ -84,11 +102,15 @@ class Registry:
 
     def rebind(self, action: ActionRecord) -> Bound | None:
         """A stored action under today's tools. None if they would no longer make the same call."""
-        try:
-            bound = self.bind(action.tool, action.given or action.args)
-        except Refused:
-            return None
-        return bound if _alike(bound.args, action.args) else None
+        # A default need not pass validation, as in `note: str = None`, and may have changed since.
+        for given in (action.asked, action.args | action.asked):
+            try:
+                bound = self.bind(action.tool, given)
+            except Refused:
+                continue
+            if _alike(bound.args, action.args):
+                return bound
+        return None
 
 
 def _alike(new: dict[str, Any], old: dict[str, Any]) -> bool:

@@ -4,18 +4,20 @@ import inspect
 import logging
 from asyncio import Future
 from collections.abc import Callable, Coroutine, Iterator, Mapping
+from concurrent import futures
 from datetime import timedelta
 from enum import StrEnum
-from types import SimpleNamespace
-from typing import Any, Generic, ParamSpec, TypeVar, get_type_hints
+from functools import partial
+from typing import Any, Generic, ParamSpec, TypeVar
 
-from pydantic import BaseModel, ConfigDict, PydanticUserError, create_model
+from pydantic import BaseModel
 from pydantic_core import to_json
 
 from agent_runtime.core.errors import ConfigError
-from agent_runtime.core.values import digest, expect, holds, one_line, strictly
+from agent_runtime.core.values import SCALARS, digest, expect, holds, one_line, strictly
 from agent_runtime.core.waiting import within
-from agent_runtime.gate.hooks import Context, Hook, is_context
+from agent_runtime.gate.arguments import arguments_of
+from agent_runtime.gate.hooks import Context, Hook
 from agent_runtime.gate.templates import Template
 
 P = ParamSpec("P")
@@ -59,6 +61,8 @@ class Tool(Generic[P, R]):
         name: str | None = None,
         arguments: type[BaseModel] | None = None,
     ) -> None:
+        if isinstance(function, partial):  # The model could choose the keywords that it binds.
+            raise ConfigError("A tool cannot be a `partial`. Write a function that calls it.")
         self.name = name or function.__name__
         self.description = inspect.getdoc(function) or ""
         if risk not in tuple(Risk):
@@ -69,7 +73,7 @@ class Tool(Generic[P, R]):
         self.anonymous = anonymous
         self.timeout = self._seconds("timeout", timeout)
         self.dedup_window = self._seconds("dedup_window", dedup_window) if dedup_window else None
-        self.arguments = arguments or _arguments(self.name, function)
+        self.arguments = arguments or arguments_of(self.name, function)
         self.schema = self.arguments.model_json_schema()
         names = list(self.arguments.model_fields)
         self.run = Hook(function, names)
@@ -119,7 +123,7 @@ class Tool(Generic[P, R]):
     @property
     def shows_facts(self) -> bool:
         parts = (self.resource, self._confirm, self._receipt)
-        return any(isinstance(part, Template) and "facts" in part.names for part in parts)
+        return any(isinstance(part, Template) and part.reads_facts for part in parts)
 
     def validate(self, args: Mapping[str, Any]) -> BaseModel:
         return strictly(self.arguments, args)
@@ -129,7 +133,7 @@ class Tool(Generic[P, R]):
             return
         facts = await within(self.timeout, self.loader(ctx, args.__dict__))
         # A rule would take a coroutine for True, and find an iterator emptied by the journal.
-        if holds(facts, (Coroutine, Future, Iterator)):
+        if holds(facts, (Coroutine, Future, futures.Future, Iterator)):
             raise ConfigError(
                 f"The facts of `{self.name}` hold an iterator or a call that was not awaited. "
                 "Make it a list, or await it."
@@ -148,14 +152,21 @@ class Tool(Generic[P, R]):
             return await self._render(self._confirm, ctx, _values(ctx, args))
         if self._confirm is None:
             return self.bare_line(args)
-        return _append(self._confirm.render(_values(ctx, args)), args, self._confirm.whole)
+        return _append(
+            self._confirm.render(_values(ctx, args)), args, self._confirm.shown(args.__dict__)
+        )
 
     def bare_line(self, args: BaseModel) -> str:
         return _append(self.name.replace("_", " ").capitalize(), args, set())
 
-    async def receipt(self, ctx: Context, args: BaseModel, result: object) -> str | None:
-        """None where the agreed line will do. A fault here must not hide that the action ran."""
-        if self._receipt is None:
+    async def receipt(
+        self, ctx: Context, args: BaseModel, result: object, later: bool
+    ) -> str | None:
+        """None where the agreed line will do. A fault here must not hide that the action ran.
+
+        `later`, the facts are no longer those that it ran on.
+        """
+        if self._receipt is None or (later and self.loader and self._receipt.reads_facts):
             return None
         try:
             return await self._render(self._receipt, ctx, {**_values(ctx, args), "result": result})
@@ -195,42 +206,6 @@ def tool(
     )
 
 
-def _arguments(name: str, function: Callable[..., Any]) -> type[BaseModel]:
-    fields: dict[str, Any] = {}
-    try:
-        for parameter in inspect.signature(function).parameters.values():
-            if is_context(parameter):
-                continue
-            by_name = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
-            if not by_name or parameter.annotation is parameter.empty:
-                raise ConfigError(
-                    f"Make `{parameter.name}` of `{name}` a named argument with a type. "
-                    "A tool is a plain function: reach your objects through `ctx.deps`."
-                )
-            if parameter.name in ("user", "facts"):
-                raise ConfigError(
-                    f"The model would choose `{parameter.name}` of `{name}`. "
-                    f"Read `ctx.{parameter.name}` instead, or rename the argument."
-                )
-            default = ... if parameter.default is parameter.empty else parameter.default
-            fields[parameter.name] = (_evaluated(parameter.annotation, function), default)
-        config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=())
-        model: type[BaseModel] = create_model(name, __config__=config, **fields)
-        unordered = b'"uniqueItems":true' in to_json(model.model_json_schema())
-    except (NameError, PydanticUserError) as error:
-        raise ConfigError(f"The signature of `{name}` cannot be a schema: {error}") from None
-    if unordered:  # Another process would order it differently, and see another call.
-        raise ConfigError(f"An argument of `{name}` is a set, which has no order. Use a list.")
-    return model
-
-
-def _evaluated(annotation: Any, function: Callable[..., Any]) -> Any:
-    """One at a time, since the types of `ctx` and of the result may exist only for mypy."""
-    scope = getattr(inspect.unwrap(function), "__globals__", {})
-    holder = SimpleNamespace(__annotations__={"it": annotation})
-    return get_type_hints(holder, scope, include_extras=True)["it"]
-
-
 def _values(ctx: Context, args: BaseModel) -> dict[str, Any]:
     return {**args.__dict__, "user": ctx.user, "facts": ctx.facts}
 
@@ -239,9 +214,11 @@ def _append(line: str, args: BaseModel, shown: set[str]) -> str:
     """Add the arguments that a line leaves out, so that nothing is agreed to unseen."""
     if shown.issuperset(args.__dict__):
         return one_line(line)
-    fields = args.__pydantic_fields__
+    fields, plain = args.__pydantic_fields__, args.__dict__
+    if not SCALARS.issuperset(map(type, plain.values())):
+        plain = args.model_dump(mode="json", by_alias=False, warnings=False)
     rest = [
-        f"{name}: {value if isinstance(value, str) else to_json(value).decode()}"
+        f"{name}: {value if isinstance(value, str) else to_json(plain[name]).decode()}"
         for name, value in args.__dict__.items()
         if name not in shown and (value is not None or fields[name].default is not None)
     ]

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import Secret, SecretBytes, SecretStr
+
 from agent_runtime.core.errors import Conflict, Forbidden, InvalidInput, NotFound
 from agent_runtime.core.proposals import Refused
 from agent_runtime.core.records import INVOKED, Case, PlanRecord
 from agent_runtime.core.states import FINAL, Outcome, State, Status
 from agent_runtime.core.turns import Author, Turn
-from agent_runtime.core.values import check_id, check_text, digest, expect, jsonable
+from agent_runtime.core.values import check_id, check_text, digest, expect, holds, jsonable
 from agent_runtime.gate.policy import Decision
 from agent_runtime.gate.registry import Bound
 from agent_runtime.runtime import cases, telemetry
@@ -167,7 +169,7 @@ class Decisions:
             raise InvalidInput("Say which action of the plan to change, with `action_id=`.")
         looks: list[Look] = []
         for number, action in enumerate(plan.actions, 1):
-            given = {**(action.given or action.args), **(args if action is changed else {})}
+            given = {**action.asked, **(args if action is changed else {})}
             id, bound = cases.next_action_id(case, number), self._bind(action.tool, given)
             look = await self.executor.gate.look(tx, case, bound, "proposal", id, looks)
             if look.ruling.decision is Decision.DENY:
@@ -176,6 +178,8 @@ class Decisions:
         return looks
 
     def _bind(self, tool: str, args: Mapping[str, Any]) -> Bound:
+        if holds(args, (Secret, SecretStr, SecretBytes)):  # The tool would be given the stars.
+            raise InvalidInput("Arguments are recorded, so none can be a secret. Pass its id.")
         try:
             return self.executor.gate.registry.bind(tool, args)
         except Refused as refusal:

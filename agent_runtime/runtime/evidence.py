@@ -3,10 +3,16 @@
 `ok` and `failed` each need evidence. Everything else is `unknown`, and keeps the resource.
 """
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping, Sequence, Set
+from concurrent.futures import Future
+from dataclasses import is_dataclass
+from datetime import date
+from numbers import Number
 from typing import Any, Literal
+from uuid import UUID
 
 from msgspec import Struct
+from pydantic import BaseModel
 
 from agent_runtime.core.records import ActionRecord, Case, Conversation, Resource, load
 from agent_runtime.core.states import FINAL, Outcome, Status
@@ -41,9 +47,9 @@ class Report(Struct):
     @classmethod
     async def returned(cls, source: Source, bound: Bound, ctx: Context, result: Any) -> "Report":
         # As in `{"id": payments.refund(...)}`. The result itself has been awaited if it can be.
-        if holds(result, (Awaitable,)) and not isinstance(result, Awaitable):
+        if holds(result, (Awaitable, Future)) and not isinstance(result, Awaitable):
             return cls(source, Status.UNKNOWN, "It returned work that it had not awaited.")
-        receipt = await bound.tool.receipt(ctx, bound.model, result)
+        receipt = await bound.tool.receipt(ctx, bound.model, result, later=source != "tool")
         return cls(source, Status.OK, "", jsonable(result), receipt, fingerprint=bound.mark)
 
     @classmethod
@@ -52,6 +58,13 @@ class Report(Struct):
         proof = isinstance(error, NoEffect) and source != "resend"
         status = Status.FAILED if proof else Status.UNKNOWN
         return cls(source, status, describe(error), pending=isinstance(error, Pending))
+
+
+def is_find(result: object) -> bool:
+    """Whether a reconcile hook has found something. A query or a response may stand for nothing."""
+    if isinstance(result, Sequence | Mapping | Set | Number | UUID | date | BaseModel):
+        return bool(result)
+    return is_dataclass(result) or bool(getattr(result, "id", None))
 
 
 def _weigh(action: ActionRecord, report: Report) -> Status:

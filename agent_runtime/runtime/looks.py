@@ -14,7 +14,7 @@ from msgspec import Struct, field
 
 from agent_runtime.core.records import ActionRecord, Case, Deed, Resource, load
 from agent_runtime.core.states import Status
-from agent_runtime.core.values import describe, jsonable, moment
+from agent_runtime.core.values import attributes, describe, jsonable, moment
 from agent_runtime.gate.hooks import Context
 from agent_runtime.gate.policy import Call, Decision, PastAction, Policy, Ruling
 from agent_runtime.gate.registry import Bound, Registry
@@ -24,6 +24,7 @@ from agent_runtime.runtime.ledger import Transaction, case_of
 from agent_runtime.runtime.tasks import log
 
 JOURNALLED_HISTORY = 100
+_ALTERED = "ConfigError: A rule or a hook changed the arguments. It must work on a copy."
 _UNJUDGED = Ruling(Decision.DENY, "runtime:unjudged")
 
 
@@ -78,7 +79,7 @@ class Gate:
         period = self._longer_period(name) if self.shadow else self.policy.period(name)
         look = Look(bound, self.context(tx, action_id), period, _UNJUDGED)
         if earlier:
-            look.ctx.earlier = [each.record().public() for each in earlier]
+            look.ctx.earlier = [deepcopy(each.record().public()) for each in earlier]
         return telemetry.traced("gate", name, self._look(tx, case, look, stage, earlier), stage)
 
     async def _look(
@@ -101,6 +102,8 @@ class Gate:
                 grounds["history_length"] = len(history)
                 grounds["history_seconds"] = look.period.total_seconds()
             await self._judge(tx, look, history, earlier)
+            if look.bound.altered:
+                look.ruling = self.denial(tx, "cannot_check", _ALTERED)
         self.log(tx, case, look.ruling, stage, tool.name, args, id, grounds)
         if self.shadow and not refusal:
             ruling = _shadow(self.shadow, _call(tx, look, self.shadow), look, history)
@@ -112,7 +115,7 @@ class Gate:
         tool = look.bound.tool
         if tx.record.user is None and not tool.anonymous:
             return self.denial(tx, "identify_first")
-        named_by_facts = tool.resource is not None and "facts" in tool.resource.names
+        named_by_facts = tool.resource is not None and tool.resource.reads_facts
         if named_by_facts and (failure := await self._load_facts(tx, look)):
             return failure
         look.key = _resource_key(look)
@@ -146,7 +149,7 @@ class Gate:
         except Exception as error:
             look.unreadable = True
             return self.denial(tx, "cannot_check", describe(error))
-        look.facts = jsonable(look.ctx.facts)
+        look.facts = jsonable(look.ctx.facts, attributes)
         return None
 
     def _longer_period(self, tool: str) -> timedelta | None:
@@ -168,7 +171,7 @@ class Gate:
                     deed.id, deed.tool, deed.args or {}, deed.status, at, erased
                 )
         # A plan's own earlier actions count, however long ago they ran.
-        ran = [each.public() for each in case.actions if each.status is Status.OK]
+        ran = [deepcopy(each.public()) for each in case.actions if each.status is Status.OK]
         for action in (*ran, *look.ctx.earlier):
             now = moment(tx.now)
             past[action.id] = PastAction(action.id, action.tool, action.args, action.status, now)

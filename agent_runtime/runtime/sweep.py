@@ -16,7 +16,7 @@ from agent_runtime.core.waiting import within
 from agent_runtime.gate.hooks import Context
 from agent_runtime.gate.registry import Bound
 from agent_runtime.runtime import cases
-from agent_runtime.runtime.evidence import Report, action_of, settle
+from agent_runtime.runtime.evidence import Report, action_of, is_find, settle
 from agent_runtime.runtime.executor import Executor
 from agent_runtime.runtime.ledger import Transaction
 from agent_runtime.runtime.retention import finish_erasure
@@ -135,23 +135,25 @@ class Sweeper:
         self, tx: Transaction, case: Case, action: ActionRecord, bound: Bound, ctx: Context
     ) -> Report | None:
         """Ask the hook, and then the service itself if it deduplicates. None: another worker is."""
-        tool, has_facts = bound.tool, False
+        tool, same_call = bound.tool, False
         report = Report("reconcile", Status.UNKNOWN)
         with suppress(Exception):  # A hook that looks only for the key can do without them.
             await tool.load_facts(ctx, bound.model)
-            has_facts = True
+            # The tool may pay what the facts say, and they may have changed since the yes.
+            same_call = bool(tool.dedup_window) and await tool.line(ctx, bound.model) == action.line
         if tool.reconciler:
             try:
                 result = await within(tool.timeout, tool.reconciler(ctx, bound.model.__dict__))
                 found = await Report.returned("reconcile", bound, ctx, result)
-            except Exception as error:
-                report = Report.raised("reconcile", error)
-            else:
-                if found.result:  # An empty list of matches is "not found", not a result.
+                if found.result and is_find(result):  # An empty list of matches is "not found".
                     return found
                 report.finding = "The reconcile hook cannot tell yet."
+                if result is not None:
+                    report.finding += f" Its {type(result).__name__} is empty, or has no `id`."
+            except Exception as error:
+                report = Report.raised("reconcile", error)
         now = tx.now = tx.ledger.now()
-        if report.status is Status.UNKNOWN and has_facts and not (report.pending or action.pending):
+        if report.status is Status.UNKNOWN and same_call and not (report.pending or action.pending):
             # Half the window leaves room for a slow request and for clocks that differ.
             closes = action.sent + (tool.dedup_window or 0) / 2
             if now < closes and action.sends < MOST_SENDS and case.state not in FINAL:
