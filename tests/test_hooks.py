@@ -227,7 +227,9 @@ async def test_a_correction_counts_though_both_values_are_masked_alike():
 
 async def test_defaults_need_not_pass_validation():
     def pay(
-        note: str = None, fee: Decimal = 0, unit: Annotated[str, AfterValidator(str.upper)] = "usd"
+        note: str = None,  # noqa: RUF013
+        fee: Decimal = 0,
+        unit: Annotated[str, AfterValidator(str.upper)] = "usd",
     ):
         return [note, fee, unit]
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from msgspec import DecodeError
 from msgspec.json import Encoder, decode
-from pydantic import BaseModel
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import from_json, to_json
 
 from agent_runtime.core.errors import AgentError, ConfigError, InvalidInput
@@ -185,6 +185,8 @@ def strictly(model: type[M], values: Any) -> M:
             f"{name[:80]}: must be JSON of finite numbers and Unicode text, within "
             f"{MAX_ARGUMENT_BYTES:,} bytes and {MAX_DEPTH} levels"
         )
+    if data.count(b"**********") and holds(values, (Secret, SecretStr, SecretBytes)):
+        raise Unfit("they are recorded, so none can be a secret")  # Only its stars would be left.
     return model.model_validate_json(data, strict=True, extra="forbid")
 
 

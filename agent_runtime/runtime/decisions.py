@@ -4,14 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import Secret, SecretBytes, SecretStr
-
 from agent_runtime.core.errors import Conflict, Forbidden, InvalidInput, NotFound
 from agent_runtime.core.proposals import Refused
 from agent_runtime.core.records import INVOKED, Case, PlanRecord
 from agent_runtime.core.states import FINAL, Outcome, State, Status
 from agent_runtime.core.turns import Author, Turn
-from agent_runtime.core.values import check_id, check_text, digest, expect, holds, jsonable
+from agent_runtime.core.values import check_id, check_text, digest, expect, jsonable
 from agent_runtime.gate.policy import Decision
 from agent_runtime.gate.registry import Bound
 from agent_runtime.runtime import cases, telemetry
@@ -178,8 +176,6 @@ class Decisions:
         return looks
 
     def _bind(self, tool: str, args: Mapping[str, Any]) -> Bound:
-        if holds(args, (Secret, SecretStr, SecretBytes)):  # The tool would be given the stars.
-            raise InvalidInput("Arguments are recorded, so none can be a secret. Pass its id.")
         try:
             return self.executor.gate.registry.bind(tool, args)
         except Refused as refusal:
