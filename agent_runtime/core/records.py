@@ -12,7 +12,18 @@ from typing import Any, Literal, TypeVar
 from msgspec import MsgspecError, Struct, json
 
 from agent_runtime.core.errors import StoreError
-from agent_runtime.core.states import FINAL, Outcome, State, Status, Waiting
+from agent_runtime.core.states import (
+    COLLECT,
+    CONFIRM,
+    FINAL,
+    PLANNED,
+    RUNNING,
+    UNKNOWN,
+    Outcome,
+    State,
+    Status,
+    Waiting,
+)
 from agent_runtime.core.turns import Action, Escalation, Message, Plan, Turn
 from agent_runtime.core.usage import Usage
 from agent_runtime.core.values import digest, jsonable
@@ -24,7 +35,7 @@ Matter = Literal["approval", "unknown", "contradiction", "handoff"]
 INVOKED = "invoke:"
 """How the id of a conversation that `invoke` made begins."""
 
-IN_DOUBT = (Status.RUNNING, Status.UNKNOWN)
+IN_DOUBT = (RUNNING, UNKNOWN)
 
 
 class Checked(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
@@ -39,7 +50,7 @@ class ActionRecord(Checked):
     """What the customer was shown, and agreed to."""
     given: dict[str, Any] | None = None
     """The arguments as they came, where that differs: a validator must not run twice."""
-    status: Status = Status.PLANNED
+    status: Status = PLANNED
     result: Any = None
     receipt: str | None = None
     resource: str | None = None
@@ -111,7 +122,7 @@ class PlanRecord(Checked):
 
 class Case(Checked):
     id: str
-    state: State = State.COLLECT
+    state: State = COLLECT
     outcome: Outcome | None = None
     slots: dict[str, Any] = {}
     plan: PlanRecord | None = None
@@ -156,7 +167,7 @@ class Case(Checked):
         if self.handed_off is not None or (self.plan and self.plan.review):
             return Waiting.STAFF
         for action in self.actions:
-            if action.status is Status.UNKNOWN:
+            if action.status is UNKNOWN:
                 return Waiting.RECONCILIATION
         return None
 
@@ -165,7 +176,7 @@ class Case(Checked):
         if self.plan is None:
             return []
         if action := self.plan.in_doubt:
-            at = action.lease if action.status is Status.RUNNING else action.due
+            at = action.lease if action.status is RUNNING else action.due
             return [] if at is None else [at]
         if self.state in FINAL:
             return []
@@ -179,7 +190,7 @@ class Case(Checked):
         if self.plan and self.plan.review:
             matters.append(("approval", self.plan.review.since, None))
         for action in self.actions:
-            if action.status is Status.UNKNOWN:
+            if action.status is UNKNOWN:
                 matters.append(("unknown", action.sent, action))
             elif action.contradicted is not None:
                 matters.append(("contradiction", action.contradicted, action))
@@ -239,7 +250,7 @@ class Conversation(Checked):
     @property
     def unstarted(self) -> list[Case]:
         """The cases that the customer has agreed to and can still withdraw."""
-        return [case for case in self.cases if case.state is State.CONFIRM and not case.open]
+        return [case for case in self.cases if case.state is CONFIRM and not case.open]
 
     @property
     def erasable(self) -> bool:

@@ -46,6 +46,10 @@ class Waiting(StrEnum):
     RECONCILIATION = "reconciliation"
 
 
+# Python 3.11 is slow to find an enum's member. FAILED is in three of them, so it keeps its prefix.
+COLLECT, CONFIRM, EXECUTE, DONE = State.COLLECT, State.CONFIRM, State.EXECUTE, State.DONE
+PLANNED, RUNNING, OK, UNKNOWN = Status.PLANNED, Status.RUNNING, Status.OK, Status.UNKNOWN
+
 MACHINE = Machine(
     model=None,
     states=State,

@@ -187,7 +187,8 @@ def strictly(model: type[M], values: Any) -> M:
         )
     if data.count(b"**********") and holds(values, (Secret, SecretStr, SecretBytes)):
         raise Unfit("they are recorded, so none can be a secret")  # Only its stars would be left.
-    return model.model_validate_json(data, strict=True, extra="forbid")
+    valid: M = model.__pydantic_validator__.validate_json(data, strict=True, extra="forbid")
+    return valid
 
 
 def _fit(value: object) -> bytes | None:

@@ -27,6 +27,9 @@ class Decision(StrEnum):
     DENY = "deny"
 
 
+ALLOW, ESCALATE, DENY = Decision.ALLOW, Decision.ESCALATE, Decision.DENY
+
+
 @dataclass(frozen=True, slots=True)
 class Verdict:
     decision: Decision
@@ -39,15 +42,15 @@ def allow() -> Verdict:
 
 def escalate(reason: str) -> Verdict:
     """A reviewer must approve. The reason is for staff only."""
-    return Verdict(Decision.ESCALATE, encodable(reason))
+    return Verdict(ESCALATE, encodable(reason))
 
 
 def deny(reason: str) -> Verdict:
     """The reason is for the customer."""
-    return Verdict(Decision.DENY, encodable(reason))
+    return Verdict(DENY, encodable(reason))
 
 
-_ALLOW = Verdict(Decision.ALLOW)
+_ALLOW = Verdict(ALLOW)
 
 
 @dataclass(slots=True)
@@ -103,9 +106,9 @@ class Ruling(Struct):
     error: str | None = None
 
     def escalate(self, rule: str, reason: str) -> None:
-        if self.decision is Decision.ALLOW:
-            self.decision, self.rule, self.reason = Decision.ESCALATE, rule, reason
-        if self.decision is Decision.ESCALATE:
+        if self.decision is ALLOW:
+            self.decision, self.rule, self.reason = ESCALATE, rule, reason
+        if self.decision is ESCALATE:
             self.escalations.append((rule, reason))
 
 
@@ -178,7 +181,7 @@ class Policy:
 
     def judge(self, call: Call, risk: Risk, history: Sequence[PastAction] = ()) -> Ruling:
         """Deny beats escalate beats allow."""
-        ruling = Ruling(Decision.ALLOW, "allow" if call.tool in self.allowed else "")
+        ruling = Ruling(ALLOW, "allow" if call.tool in self.allowed else "")
         for rule in self.rules.get(call.tool, ()):
             call.past = None
             if rule.history and not history:
@@ -196,12 +199,12 @@ class Policy:
                 if not isinstance(verdict, Verdict) or not isinstance(verdict.decision, Decision):
                     raise TypeError("A rule returns allow(), escalate(...), deny(...) or None.")
             except Exception as error:
-                return Ruling(Decision.DENY, rule.name, error=describe(error))
-            if verdict.decision is Decision.DENY:
-                return Ruling(Decision.DENY, rule.name, verdict.reason)
-            if verdict.decision is Decision.ESCALATE:
+                return Ruling(DENY, rule.name, error=describe(error))
+            if verdict.decision is DENY:
+                return Ruling(DENY, rule.name, verdict.reason)
+            if verdict.decision is ESCALATE:
                 ruling.escalate(rule.name, verdict.reason)
-            elif ruling.decision is Decision.ALLOW:
+            elif ruling.decision is ALLOW:
                 ruling.rule = rule.name
         if not ruling.rule:
             ruling.rule = "default"

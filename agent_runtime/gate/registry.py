@@ -55,7 +55,10 @@ class Bound(Struct):
 
 
 def _plain(model: BaseModel) -> dict[str, Any]:
-    return model.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
+    plain: dict[str, Any] = model.__pydantic_serializer__.to_python(
+        model, mode="json", by_alias=True, round_trip=True, warnings=False
+    )
+    return plain
 
 
 class Registry:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from agent_runtime.core.consent import Plain, Reader
 from agent_runtime.core.proposals import Intent
 from agent_runtime.core.records import Case, PlanRecord
-from agent_runtime.core.states import Outcome, State
+from agent_runtime.core.states import COLLECT, EXECUTE, Outcome, State
 from agent_runtime.core.turns import Author
 from agent_runtime.runtime import cases
 from agent_runtime.runtime.ledger import Transaction
@@ -86,7 +86,7 @@ class Answering(Struct):
     def by_proposal(self, case: Case, accepted: Accepted, denial: str | None) -> Case:
         """Where a proposal agrees to a plan or calls one off, only the record may say so."""
         proposal = accepted.proposal
-        if accepted.target is State.EXECUTE and case.plan:
+        if accepted.target is EXECUTE and case.plan:
             agreed = self.reader.agrees(self.text, case.plan.summary)
             self.more = (
                 self._yes(case, case.plan, agreed, "words") and proposal.intent is Intent.MORE
@@ -119,7 +119,7 @@ class Answering(Struct):
 
     def _move(self, case: Case, accepted: Accepted, reply: str, denial: str | None) -> None:
         tx = self.tx
-        if case.plan and (accepted.actions or accepted.target is State.COLLECT):
+        if case.plan and (accepted.actions or accepted.target is COLLECT):
             cases.revise(tx, case)
         if accepted.actions:
             cases.propose(tx, case, [look.record() for look in accepted.actions])

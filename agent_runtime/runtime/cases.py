@@ -10,16 +10,28 @@ from agent_runtime.core.records import (
     CaseFile,
     PlanRecord,
 )
-from agent_runtime.core.states import FINAL, Outcome, State, Status
+from agent_runtime.core.states import (
+    COLLECT,
+    CONFIRM,
+    DONE,
+    FINAL,
+    OK,
+    PLANNED,
+    RUNNING,
+    UNKNOWN,
+    Outcome,
+    State,
+    Status,
+)
 from agent_runtime.core.turns import Author
 from agent_runtime.runtime.filing import case_key
 from agent_runtime.runtime.ledger import Transaction
 
 _LINES = {
-    Status.OK: "ok",
-    Status.PLANNED: "not_yet",
-    Status.RUNNING: "pending",
-    Status.UNKNOWN: "unknown",
+    OK: "ok",
+    PLANNED: "not_yet",
+    RUNNING: "pending",
+    UNKNOWN: "unknown",
     Status.FAILED: "not_done",
     Status.SKIPPED: "not_done",
 }
@@ -60,14 +72,14 @@ def propose(tx: Transaction, case: Case, actions: list[ActionRecord]) -> PlanRec
     case.plans += 1
     listed = [{"id": a.id, "tool": a.tool, "args": a.args, "line": a.line} for a in actions]
     tx.log("plan", case, {"plan": plan.id}, {"actions": listed})
-    if case.state is State.COLLECT:
-        tx.move(case, State.CONFIRM)
+    if case.state is COLLECT:
+        tx.move(case, CONFIRM)
     return plan
 
 
 def revise(tx: Transaction, case: Case) -> None:
     case.plan = None
-    tx.move(case, State.COLLECT)
+    tx.move(case, COLLECT)
 
 
 def show(tx: Transaction, case: Case, plan: PlanRecord) -> None:
@@ -109,11 +121,11 @@ def close(tx: Transaction, case: Case, outcome: Outcome) -> None:
     if plan := case.plan:
         plan.review = plan.due = None
         for action in plan.actions:
-            if action.status is Status.PLANNED:
+            if action.status is PLANNED:
                 action.status = Status.SKIPPED
     if outcome is Outcome.COMPLETED:
         tx.record.model_calls = tx.record.tokens = 0
-    tx.move(case, State.DONE if outcome is Outcome.COMPLETED else State.FAILED, outcome)
+    tx.move(case, DONE if outcome is Outcome.COMPLETED else State.FAILED, outcome)
 
 
 def end(tx: Transaction, case: Case, outcome: Outcome, **values: str) -> None:
@@ -130,7 +142,7 @@ def tell(tx: Transaction, case: Case, closing: str, **values: str) -> None:
 
 
 def _line(tx: Transaction, case: Case, action: ActionRecord) -> str:
-    if action.status is Status.OK and action.receipt:
+    if action.status is OK and action.receipt:
         return action.receipt
-    pending = action.status is Status.UNKNOWN and action.pending
+    pending = action.status is UNKNOWN and action.pending
     return tx.words(case, "pending" if pending else _LINES[action.status], line=action.line)

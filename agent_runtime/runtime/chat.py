@@ -10,7 +10,7 @@ from msgspec import Struct
 from agent_runtime.core.consent import Reader
 from agent_runtime.core.errors import ConfigError, InvalidInput, ModelError, OutputError
 from agent_runtime.core.records import INVOKED, Case
-from agent_runtime.core.states import State
+from agent_runtime.core.states import COLLECT, CONFIRM
 from agent_runtime.core.turns import Turn
 from agent_runtime.core.usage import Usage
 from agent_runtime.core.values import check_id, check_text, describe
@@ -101,7 +101,7 @@ class _Arrival(Struct):
             raise
         turn.usage.add(receipt.usage)
         # The outcome of the yes stays in view, unless the rest has led somewhere itself.
-        main = receipt if turn.state is State.COLLECT else turn
+        main = receipt if turn.state is COLLECT else turn
         main.messages, main.usage = [*receipt.messages, *turn.messages], turn.usage
         return main
 
@@ -137,7 +137,7 @@ class _Arrival(Struct):
         if not await tx.commit():
             self.abandoned.append(await talk.abandon(cancelled=False))
             return CONFLICT
-        if case.open or case.state is not State.CONFIRM:
+        if case.open or case.state is not CONFIRM:
             return tx.turn(case, talk.usage)
         # The consent has a commit of its own, so losing a race for the resource costs no call.
         apply = self.chat.executor.apply

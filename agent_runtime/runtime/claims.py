@@ -7,10 +7,19 @@ commit that is conditional on what the look read. Only the worker whose commit w
 from msgspec import Struct
 
 from agent_runtime.core.records import ActionRecord, Case, Deed, PlanRecord, Review
-from agent_runtime.core.states import FINAL, Outcome, State, Status
+from agent_runtime.core.states import (
+    CONFIRM,
+    EXECUTE,
+    FINAL,
+    OK,
+    PLANNED,
+    RUNNING,
+    Outcome,
+    Status,
+)
 from agent_runtime.core.turns import Escalation
 from agent_runtime.core.values import sentence
-from agent_runtime.gate.policy import Decision
+from agent_runtime.gate.policy import DENY
 from agent_runtime.runtime import cases
 from agent_runtime.runtime.ledger import Transaction
 from agent_runtime.runtime.looks import Gate, Look, history_of
@@ -37,10 +46,10 @@ async def advance(gate: Gate, tx: Transaction, case: Case, wait: bool) -> Claim 
         return None
     if not plan.consented or plan.review or plan.in_doubt:
         return None
-    waiting = [action for action in plan.actions if action.status is Status.PLANNED]
+    waiting = [action for action in plan.actions if action.status is PLANNED]
     looks: list[Look] = []
     # Nothing starts unless all of the plan may run. After that, each action is judged in its turn.
-    for action in waiting if case.state is State.CONFIRM else waiting[:1]:
+    for action in waiting if case.state is CONFIRM else waiting[:1]:
         look = await _second_look(gate, tx, case, action, looks)
         if look is None:
             return None
@@ -75,7 +84,7 @@ async def _second_look(
     """None if the action is denied, which ends the case."""
     if bound := tx.bound or gate.registry.rebind(action):
         look = await gate.look(tx, case, bound, "run", action.id, earlier)
-        if look.busy or look.unreadable or look.ruling.decision is not Decision.DENY:
+        if look.busy or look.unreadable or look.ruling.decision is not DENY:
             return look
         ruling = look.ruling
     else:
@@ -104,10 +113,10 @@ def _escalate(
 def _claim(gate: Gate, tx: Transaction, case: Case, action: ActionRecord, look: Look) -> Claim:
     tool, now = look.bound.tool, tx.ledger.now()  # Loading the facts may have taken a while.
     send_by = now + tx.settings.lease_margin.total_seconds()
-    action.status, action.resource = Status.RUNNING, look.key
+    action.status, action.resource = RUNNING, look.key
     action.sent, action.sends, action.lease = now, 1, send_by + tool.timeout
-    if case.state is State.CONFIRM:
-        tx.move(case, State.EXECUTE)
+    if case.state is CONFIRM:
+        tx.move(case, EXECUTE)
     tx.attend(case)
     tx.log("action", case, {"action": action.id, "tool": action.tool, "status": action.status})
     if look.key:
@@ -137,4 +146,4 @@ def record_deed(tx: Transaction, case: Case, action: ActionRecord) -> None:
     if action.status is Status.FAILED:
         tx.write(key, None)
     else:
-        tx.write(key, deed, None, {name: tx.now if action.status is Status.OK else NEVER})
+        tx.write(key, deed, None, {name: tx.now if action.status is OK else NEVER})

@@ -7,10 +7,10 @@ from typing import Any
 from agent_runtime.core.errors import Conflict, Forbidden, InvalidInput, NotFound
 from agent_runtime.core.proposals import Refused
 from agent_runtime.core.records import INVOKED, Case, PlanRecord
-from agent_runtime.core.states import FINAL, Outcome, State, Status
+from agent_runtime.core.states import CONFIRM, FINAL, OK, RUNNING, UNKNOWN, Outcome, Status
 from agent_runtime.core.turns import Author, Turn
 from agent_runtime.core.values import check_id, check_text, digest, expect, jsonable
-from agent_runtime.gate.policy import Decision
+from agent_runtime.gate.policy import DENY
 from agent_runtime.gate.registry import Bound
 from agent_runtime.runtime import cases, telemetry
 from agent_runtime.runtime.claims import escalations
@@ -64,7 +64,7 @@ class Decisions:
             cases.check_owner(tx, user)
             case = await tx.case(plan_id)
             plan = cases.plan_of(case, plan_id)
-            if case.state is State.CONFIRM and not cases.expire(tx, case):
+            if case.state is CONFIRM and not cases.expire(tx, case):
                 if not yes:
                     cases.end(tx, case, Outcome.DECLINED)
                 elif not plan.consented:
@@ -107,7 +107,7 @@ class Decisions:
     async def reject(self, plan_id: str, reviewer: str, reason: str) -> Turn:
         async def decide(tx: Transaction) -> Case:
             case, plan = await self._under_review(tx, plan_id, reviewer)
-            if plan.review or case.state is State.CONFIRM:
+            if plan.review or case.state is CONFIRM:
                 payload = {"note": _note(reason)}
                 tx.log(
                     "review", case, {"decision": "reject", "plan": plan.id, "by": reviewer}, payload
@@ -132,7 +132,7 @@ class Decisions:
             case, plan = await self._under_review(tx, plan_id, reviewer)
             if case.state in FINAL:
                 return case
-            if plan.review is None or case.state is not State.CONFIRM:
+            if plan.review is None or case.state is not CONFIRM:
                 raise Conflict(f"The plan {plan_id!r} has started, or needs no review.")
             if not reading.still_holds(plan):
                 raise _changed(plan)
@@ -170,7 +170,7 @@ class Decisions:
             given = {**action.asked, **(args if action is changed else {})}
             id, bound = cases.next_action_id(case, number), self._bind(action.tool, given)
             look = await self.executor.gate.look(tx, case, bound, "proposal", id, looks)
-            if look.ruling.decision is Decision.DENY:
+            if look.ruling.decision is DENY:
                 raise InvalidInput(f"The policy denies that offer. {look.ruling.reason}")
             looks.append(look)
         return looks
@@ -186,7 +186,7 @@ class Decisions:
     ) -> Turn:
         if not isinstance(applied, bool):
             raise InvalidInput("`applied` must be True or False.")
-        status = Status.OK if applied else Status.FAILED
+        status = OK if applied else Status.FAILED
 
         async def decide(tx: Transaction) -> Case:
             _check_reviewer(tx, reviewer)
@@ -199,7 +199,7 @@ class Decisions:
             if tx.now < action.lease:
                 raise Conflict(f"The action {action_id!r} is being sent. Look again in a minute.")
             disputed = action.contradicted is not None and (applied or action.reviewed)
-            if action.status not in (Status.RUNNING, Status.UNKNOWN) and not disputed:
+            if action.status not in (RUNNING, UNKNOWN) and not disputed:
                 raise Conflict(f"The action {action_id!r} is {action.status}, and not in doubt.")
             if disputed and not applied and case.plan and case.plan.in_doubt:
                 raise Conflict("A later action of this plan is in doubt. Settle that one first.")

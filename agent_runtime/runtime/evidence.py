@@ -15,7 +15,7 @@ from msgspec import Struct
 from pydantic import BaseModel
 
 from agent_runtime.core.records import ActionRecord, Case, Conversation, Resource, load
-from agent_runtime.core.states import FINAL, Outcome, Status
+from agent_runtime.core.states import FINAL, OK, RUNNING, UNKNOWN, Outcome, Status
 from agent_runtime.core.turns import Action
 from agent_runtime.core.values import describe, fingerprint, holds, jsonable
 from agent_runtime.gate.hooks import Context
@@ -48,15 +48,15 @@ class Report(Struct):
     async def returned(cls, source: Source, bound: Bound, ctx: Context, result: Any) -> "Report":
         # As in `{"id": payments.refund(...)}`. The result itself has been awaited if it can be.
         if holds(result, (Awaitable, Future)) and not isinstance(result, Awaitable):
-            return cls(source, Status.UNKNOWN, "It returned work that it had not awaited.")
+            return cls(source, UNKNOWN, "It returned work that it had not awaited.")
         receipt = await bound.tool.receipt(ctx, bound.model, result, later=source != "tool")
-        return cls(source, Status.OK, "", jsonable(result), receipt, fingerprint=bound.mark)
+        return cls(source, OK, "", jsonable(result), receipt, fingerprint=bound.mark)
 
     @classmethod
     def raised(cls, source: Source, error: BaseException) -> "Report":
         # A resend that is refused proves nothing about the first send.
         proof = isinstance(error, NoEffect) and source != "resend"
-        status = Status.FAILED if proof else Status.UNKNOWN
+        status = Status.FAILED if proof else UNKNOWN
         return cls(source, status, describe(error), pending=isinstance(error, Pending))
 
 
@@ -70,29 +70,29 @@ def is_find(result: object) -> bool:
 def _weigh(action: ActionRecord, report: Report) -> Status:
     """The action's status in the light of a report."""
     status = report.status
-    if status is Status.UNKNOWN and action.resource is None:
-        return Status.FAILED if action.status is Status.RUNNING else action.status  # A read.
+    if status is UNKNOWN and action.resource is None:
+        return Status.FAILED if action.status is RUNNING else action.status  # A read.
     if report.source == "reviewer":
         return status
     if status is Status.FAILED and report.sends < action.sends:
-        status = Status.UNKNOWN  # It was sent again since.
-    if action.status is Status.OK:
-        return Status.OK
-    if action.status is Status.FAILED and status is Status.UNKNOWN:
+        status = UNKNOWN  # It was sent again since.
+    if action.status is OK:
+        return OK
+    if action.status is Status.FAILED and status is UNKNOWN:
         # The call was still on its way when the reviewer looked, so the doubt is back.
         returned_late = action.reviewed and (report.source in ("tool", "resend") or report.pending)
-        return Status.UNKNOWN if returned_late else Status.FAILED
+        return UNKNOWN if returned_late else Status.FAILED
     return status
 
 
 async def settle(tx: Transaction, case: Case, action: ActionRecord, report: Report) -> None:
     was, status = action.status, _weigh(action, report)
-    news = status is not was or (status is Status.UNKNOWN and report.pending and not action.pending)
-    landed_after_all = news and status is Status.OK and case.state in FINAL
-    never_landed = was is Status.OK and action.reviewed and report.status is Status.FAILED
+    news = status is not was or (status is UNKNOWN and report.pending and not action.pending)
+    landed_after_all = news and status is OK and case.state in FINAL
+    never_landed = was is OK and action.reviewed and report.status is Status.FAILED
     if (landed_after_all or never_landed) and report.source != "reviewer":
         action.contradicted = tx.now
-    elif not news and (status is not Status.UNKNOWN or report.source in ("timeout", "lease")):
+    elif not news and (status is not UNKNOWN or report.source in ("timeout", "lease")):
         return
     payload = {} if case.erased else {"finding": report.finding, "result": report.result}
     finding = report.finding
@@ -108,7 +108,7 @@ async def settle(tx: Transaction, case: Case, action: ActionRecord, report: Repo
     )
     if status is not was:
         action.reviewed, action.lease = report.source == "reviewer", 0
-        action.due = tx.now if status is Status.UNKNOWN else None
+        action.due = tx.now if status is UNKNOWN else None
         if not case.erased:
             action.result, action.receipt = report.result, report.receipt
         await _account(tx, case, action, report, was)
@@ -126,9 +126,9 @@ async def _account(
     tx.held = None
     mark = report.fingerprint or fingerprint(action.tool, action.args)
     resource.holders.pop(action.id, None)
-    if action.status is Status.UNKNOWN:
+    if action.status is UNKNOWN:
         resource.holders[action.id] = 0
-    elif action.status is Status.OK:
+    elif action.status is OK:
         own_plan = {id: each for id, each in resource.last.items() if case_of(id) == case.id}
         resource.ruled_out.pop(action.id, None)
         resource.last = (resource.last if case.state in FINAL else own_plan) | {action.id: mark}
@@ -144,7 +144,7 @@ async def _account(
 
 def _remind_model(record: Conversation, action: ActionRecord) -> None:
     done = [each for each in record.done if each.id != action.id]
-    if action.status is Status.OK:
+    if action.status is OK:
         done.append(Action(action.id, action.tool, action.args, action.status))
     record.done = done[-REMEMBERED:]
 
@@ -155,13 +155,13 @@ async def _read_resource(tx: Transaction, key: str) -> tuple[Resource, int]:
 
 
 def _go_on(tx: Transaction, case: Case, action: ActionRecord) -> None:
-    if action.status is Status.UNKNOWN:
+    if action.status is UNKNOWN:
         cases.tell(tx, case, "under_way" if action.pending else "checking")
     elif case.state in FINAL:
-        cases.tell(tx, case, "corrected" if action.status is Status.OK else "failed")
+        cases.tell(tx, case, "corrected" if action.status is OK else "failed")
     elif action.status is Status.FAILED:
         cases.end(tx, case, Outcome.FAILED)
-    elif all(each.status is Status.OK for each in case.actions):
+    elif all(each.status is OK for each in case.actions):
         cases.end(tx, case, Outcome.COMPLETED)
     elif case.plan:
         case.plan.due = tx.now + tx.settings.retry.total_seconds()

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from agent_runtime.core.errors import StoreError
 from agent_runtime.core.records import Case
-from agent_runtime.core.states import FINAL, Status
+from agent_runtime.core.states import FINAL, OK, UNKNOWN
 from agent_runtime.core.turns import Turn
 from agent_runtime.core.waiting import once_waiting
 from agent_runtime.gate.hooks import Context
@@ -111,7 +111,7 @@ class Executor:
                     call = self.send("tool", bound, ctx, step.send_by)
                     report = await once_waiting(call, self._timing, run, step.look)
                     tx, case = await self._keep(run, tx, ctx.idempotency_key, report)
-                    if case.state in FINAL or report.status is not Status.OK or run.overdue:
+                    if case.state in FINAL or report.status is not OK or run.overdue:
                         break
                 tx, (case, step) = await self._next(run)
             if run.answer.cancelled() and not tx.unheard:  # The caller left during the last commit.
@@ -200,7 +200,7 @@ class Executor:
 
     def _time_out(self, run: _Run, task: asyncio.Task[Any] | None, action_id: str) -> None:
         async def mark_unknown() -> None:
-            report = Report("timeout", Status.UNKNOWN, "The tool did not answer in time.")
+            report = Report("timeout", UNKNOWN, "The tool did not answer in time.")
             try:
                 run.reply(await self._finish(*await self._record(run, None, action_id, report)))
             except BaseException as error:

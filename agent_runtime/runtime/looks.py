@@ -13,10 +13,10 @@ from typing import Any
 from msgspec import Struct, field
 
 from agent_runtime.core.records import ActionRecord, Case, Deed, Resource, load
-from agent_runtime.core.states import Status
+from agent_runtime.core.states import OK
 from agent_runtime.core.values import attributes, describe, jsonable, moment
 from agent_runtime.gate.hooks import Context
-from agent_runtime.gate.policy import Call, Decision, PastAction, Policy, Ruling
+from agent_runtime.gate.policy import DENY, Call, PastAction, Policy, Ruling
 from agent_runtime.gate.registry import Bound, Registry
 from agent_runtime.gate.tools import Risk
 from agent_runtime.runtime import telemetry
@@ -25,7 +25,7 @@ from agent_runtime.runtime.tasks import log
 
 JOURNALLED_HISTORY = 100
 _ALTERED = "ConfigError: A rule or a hook changed the arguments. It must work on a copy."
-_UNJUDGED = Ruling(Decision.DENY, "runtime:unjudged")
+_UNJUDGED = Ruling(DENY, "runtime:unjudged")
 
 
 def history_of(owner: str) -> str:
@@ -171,7 +171,7 @@ class Gate:
                     deed.id, deed.tool, deed.args or {}, deed.status, at, erased
                 )
         # A plan's own earlier actions count, however long ago they ran.
-        ran = [deepcopy(each.public()) for each in case.actions if each.status is Status.OK]
+        ran = [deepcopy(each.public()) for each in case.actions if each.status is OK]
         for action in (*ran, *look.ctx.earlier):
             now = moment(tx.now)
             past[action.id] = PastAction(action.id, action.tool, action.args, action.status, now)
@@ -184,7 +184,7 @@ class Gate:
         look.ruling = self.policy.judge(_call(tx, look, self.policy), tool.risk, history)
         if look.ruling.error:
             look.ruling.reason = tx.ledger.language.say("cannot_check")
-        if look.ruling.decision is Decision.DENY or not look.ctx.idempotency_key:
+        if look.ruling.decision is DENY or not look.ctx.idempotency_key:
             return
         try:
             if look.key is None and tool.risk is not Risk.READ:
@@ -197,7 +197,7 @@ class Gate:
                 look.ruling.escalate("runtime:repeat", reason)
 
     def denial(self, tx: Transaction, why: str, error: str | None = None) -> Ruling:
-        return Ruling(Decision.DENY, f"runtime:{why}", tx.ledger.language.say(why), error=error)
+        return Ruling(DENY, f"runtime:{why}", tx.ledger.language.say(why), error=error)
 
     def log(
         self,
@@ -253,7 +253,7 @@ def _shadow(policy: Policy, call: Call, look: Look, history: list[PastAction]) -
     try:
         call.args, call.facts, history = deepcopy((call.args, call.facts, history))
     except Exception as error:
-        return Ruling(Decision.DENY, "runtime:cannot_check", error=describe(error))
+        return Ruling(DENY, "runtime:cannot_check", error=describe(error))
     return policy.judge(call, look.bound.tool.risk, history)
 
 

@@ -12,7 +12,7 @@ from agent_runtime.core import journal
 from agent_runtime.core.errors import ModelError
 from agent_runtime.core.journal import Heading
 from agent_runtime.core.records import Case, dump
-from agent_runtime.core.states import State
+from agent_runtime.core.states import CONFIRM
 from agent_runtime.core.turns import Author
 from agent_runtime.core.usage import Usage
 from agent_runtime.core.values import cut, encodable
@@ -145,7 +145,7 @@ class Prompt(Struct):
             lines.append(f"Already done: {dump([[a.tool, a.args] for a in record.done])}")
         for other in record.cases:
             if other.plan and not other.open:
-                started = "not started, " if other.state is State.CONFIRM else ""
+                started = "not started, " if other.state is CONFIRM else ""
                 actions = dump([[action.line, action.status] for action in other.actions])
                 lines.append(f"Under way ({started}do not propose it again): {actions}")
         if case.slots:

@@ -10,7 +10,7 @@ from functools import partial
 from agent_runtime.core import journal
 from agent_runtime.core.errors import NotFound
 from agent_runtime.core.records import Case, Conversation, Deed, load
-from agent_runtime.core.states import FINAL, Outcome, State
+from agent_runtime.core.states import COLLECT, FINAL, Outcome
 from agent_runtime.runtime import cases
 from agent_runtime.runtime.claims import deed_key
 from agent_runtime.runtime.filing import case_key, conversation_key, conversations_of, message_key
@@ -121,7 +121,7 @@ async def _mark_pruned(ledger: Ledger, before: float) -> None:
 
 
 def _idle(record: Conversation, before: float) -> bool:
-    finished = all(case.state is State.COLLECT for case in record.cases)
+    finished = all(case.state is COLLECT for case in record.cases)
     return finished and not record.outbox and record.updated <= before
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from pydantic_core import from_json
 
 from agent_runtime.core.proposals import Proposal, Refused
-from agent_runtime.core.states import State
+from agent_runtime.core.states import COLLECT, CONFIRM
 from agent_runtime.core.turns import BETWEEN_MESSAGES, Author, Delta, Event, Reset, Turn
 from agent_runtime.models.base import Response
 from agent_runtime.models.proposing import read_proposal
@@ -51,7 +51,7 @@ class LiveReply:
 
     async def _accept_move(self, text: str) -> None:
         head = read_proposal(Response(text))
-        talks = head.next_state in (State.COLLECT, State.CONFIRM) and head.intent is None
+        talks = head.next_state in (COLLECT, CONFIRM) and head.intent is None
         if talks and not head.calls:
             await self.vetting.accept(head)
             self._head = head

@@ -11,7 +11,7 @@ from functools import partial
 
 from agent_runtime.core.errors import NotFound
 from agent_runtime.core.records import ActionRecord, Case, Conversation, load
-from agent_runtime.core.states import FINAL, Status
+from agent_runtime.core.states import FINAL, RUNNING, UNKNOWN
 from agent_runtime.core.waiting import within
 from agent_runtime.gate.hooks import Context
 from agent_runtime.gate.registry import Bound
@@ -96,7 +96,7 @@ class Sweeper:
             if any(at <= now for at in case.due()):
                 turn = await apply(partial(_lapse, case.id))
                 for action in turn.plan.actions if turn.plan and case.troubled else ():
-                    if action.status is Status.UNKNOWN:
+                    if action.status is UNKNOWN:
                         await self._reconcile(record.id, action.id)
         if record.erasing:
             await executor.ledger.change(record.id, finish_erasure)
@@ -112,7 +112,7 @@ class Sweeper:
         if bound and not case.erased:
             report = await self._inquire(tx, case, action, bound, ctx)
         else:
-            report = Report("reconcile", Status.UNKNOWN, "Its tool is gone or has changed.")
+            report = Report("reconcile", UNKNOWN, "Its tool is gone or has changed.")
         if report is None:
             return
         report.sends = action.sends
@@ -122,7 +122,7 @@ class Sweeper:
             if now := action_of(case, action_id):
                 if not now.finding.endswith(report.finding) or report.status is not now.status:
                     await settle(tx, case, now, report)
-                if now.status is Status.UNKNOWN and now.sends == action.sends:
+                if now.status is UNKNOWN and now.sends == action.sends:
                     if report.source == "resend":
                         now.lease = 0
                     now.due = tx.now + tx.settings.pause(now.looks)
@@ -136,7 +136,7 @@ class Sweeper:
     ) -> Report | None:
         """Ask the hook, and then the service itself if it deduplicates. None: another worker is."""
         tool, same_call = bound.tool, False
-        report = Report("reconcile", Status.UNKNOWN)
+        report = Report("reconcile", UNKNOWN)
         with suppress(Exception):  # A hook that looks only for the key can do without them.
             await tool.load_facts(ctx, bound.model)
             # The tool may pay what the facts say, and they may have changed since the yes.
@@ -153,7 +153,7 @@ class Sweeper:
             except Exception as error:
                 report = Report.raised("reconcile", error)
         now = tx.now = tx.ledger.now()
-        if report.status is Status.UNKNOWN and same_call and not (report.pending or action.pending):
+        if report.status is UNKNOWN and same_call and not (report.pending or action.pending):
             # Half the window leaves room for a slow request and for clocks that differ.
             closes = action.sent + (tool.dedup_window or 0) / 2
             if now < closes and action.sends < MOST_SENDS and case.state not in FINAL:
@@ -187,7 +187,7 @@ async def _lapse(case_id: str, tx: Transaction) -> Case:
     case = await tx.case(case_id)
     cases.expire(tx, case)
     for action in case.actions:
-        if action.status is Status.RUNNING and action.lease <= tx.now:
-            report = Report("lease", Status.UNKNOWN, "Its worker stopped before it had a result.")
+        if action.status is RUNNING and action.lease <= tx.now:
+            report = Report("lease", UNKNOWN, "Its worker stopped before it had a result.")
             await settle(tx, case, action, report)
     return case

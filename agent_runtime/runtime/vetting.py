@@ -10,10 +10,10 @@ from msgspec import Struct
 
 from agent_runtime.core.proposals import Intent, Proposal, ProposedCall, Refused
 from agent_runtime.core.records import Case
-from agent_runtime.core.states import CHOICES, State
+from agent_runtime.core.states import CHOICES, CONFIRM, EXECUTE, State
 from agent_runtime.core.turns import Record
 from agent_runtime.gate import hooks
-from agent_runtime.gate.policy import Decision
+from agent_runtime.gate.policy import DENY, ESCALATE
 from agent_runtime.gate.registry import Bound
 from agent_runtime.gate.tools import Risk
 from agent_runtime.models.reading import drop_nulls
@@ -68,7 +68,7 @@ class Vetting(Struct):
         waiting = case.actions
         if len(actions) == len(waiting) and all(map(Bound.restates, actions, waiting)):
             actions = []  # The plan that is waiting already.
-        if target is State.EXECUTE and (actions or slots != {**slots, **case.slots}):
+        if target is EXECUTE and (actions or slots != {**slots, **case.slots}):
             raise Refused('That changes the plan. Propose the changed calls with "confirm".')
         if actions and len(self.tx.record.cases) > settings.open_cases:
             raise Refused("Too many requests are under way. Ask the customer to wait for them.")
@@ -97,20 +97,20 @@ class Vetting(Struct):
         ):
             if self.case.plan is None:
                 raise Refused("Nothing can be called off: it has started, ended or never was.")
-            target = target if target is State.EXECUTE else State.FAILED
+            target = target if target is EXECUTE else State.FAILED
         if target is State.FAILED or proposal.intent is Intent.HAND_OFF:
             if lookups or actions:
                 raise Refused("Make no calls when you give up or hand off.")
             return State.FAILED
-        if target is State.EXECUTE:
+        if target is EXECUTE:
             if lookups:
                 raise Refused('Make no lookups with "execute".')
             return target
         if actions:
-            return State.CONFIRM
+            return CONFIRM
         if lookups:
             return state  # The move is made by the answer that follows their results.
-        if target is State.CONFIRM and self.case.plan is None:
+        if target is CONFIRM and self.case.plan is None:
             raise Refused('"confirm" needs a call to an action tool. To ask, use "collect".')
         return target
 
@@ -135,8 +135,8 @@ class Vetting(Struct):
         self, call: Bound, stage: str, id: str = "", earlier: Sequence[Look] = ()
     ) -> Look:
         look = await self.gate.look(self.tx, self.case, call, stage, id, earlier)
-        if look.ruling.decision is Decision.DENY:
+        if look.ruling.decision is DENY:
             raise Denied(call.tool.name, look.ruling.reason, action=bool(id))
-        if look.ruling.decision is Decision.ESCALATE and stage == "lookup":
+        if look.ruling.decision is ESCALATE and stage == "lookup":
             raise Refused(f"Only staff may run `{call.tool.name}` here. Offer to hand off.")
         return look

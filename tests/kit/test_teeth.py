@@ -97,7 +97,7 @@ GUARDS = {
         "4",
     ),
     "an error is unknown": (stub(Report, "raised", errors_fail), "5"),
-    "a lapsed lease is unknown": (edit(sweep._lapse, "Status.UNKNOWN", "Status.FAILED"), "5"),
+    "a lapsed lease is unknown": (edit(sweep._lapse, "UNKNOWN", "type(UNKNOWN).FAILED"), "5"),
     "doubt holds its resource": (edit(Gate._prepare, "look.resource.holders", "None"), "5"),
     "a refused proposal sets no slot": (wrap(Vetting, "accept", slots_at_once), "1"),
     "the model's text is marked": (
