@@ -1,11 +1,12 @@
 """Tools, loaders, rules and reconcile hooks, written as people really write them."""
 
 import asyncio
+import json
 from collections.abc import Iterable
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import partial, update_wrapper
 from types import SimpleNamespace
@@ -114,7 +115,7 @@ async def test_facts_that_a_rule_would_misread_allow_nothing(wrap, lazy):
 
 async def test_a_row_that_awaits_to_itself_is_a_fact_and_a_result():
     class Row:
-        waits = 0
+        pk, waits = 1, 0
 
         def __await__(self):
             self.waits += 1
@@ -122,7 +123,7 @@ async def test_a_row_that_awaits_to_itself_is_a_fact_and_a_result():
             return asyncio.sleep(0, self).__await__()
 
     for facts in (lambda: Row(), lambda: {"order": Row()}):
-        assert (await act(agent_with(lambda: Row(), facts=facts))).outcome == "completed"
+        assert (await act(agent_with(facts, facts=facts))).outcome == "completed"
 
 
 async def test_a_result_that_answers_to_any_attribute_is_not_taken_for_a_call():
@@ -138,16 +139,22 @@ async def test_work_handed_to_a_thread_pool_is_not_yet_success():
     assert (await act(agent_with(lambda: Future()))).plan.actions[0].status == "unknown"
 
 
-async def test_facts_of_any_class_are_journalled_as_the_rule_read_them():
-    class Slotted:
-        __slots__ = ("_key", "left")
+async def test_a_call_never_awaited_is_found_in_an_object_of_any_class():
+    class Standing:
+        def __init__(self, verified):
+            self.verified = verified
 
-        def __init__(self):
-            self.left, self._key = Decimal("1.50"), "secret"
+    with closing(asyncio.sleep(0, False)) as work:
+        for agent in (
+            agent_with(nothing, facts=lambda: Standing(work)),
+            agent_with(lambda: Standing(work)),
+        ):
+            assert (await act(agent)).outcome is None
 
-    agent = agent_with(nothing, facts=lambda: [Payment(id="p1", cents=4999), Slotted()])
-    facts = (await verdict_on(agent, await act(agent)))["facts"]
-    assert facts == [{"id": "p1", "cents": 4999}, {"left": "1.50"}]
+
+async def test_a_row_is_journalled_as_its_text_and_none_of_its_columns():
+    agent = agent_with(nothing, facts=lambda: Payment(id="a password's hash"))
+    assert "hash" not in str((await verdict_on(agent, await act(agent)))["facts"])
 
 
 @pytest.mark.parametrize(
@@ -156,6 +163,7 @@ async def test_facts_of_any_class_are_journalled_as_the_rule_read_them():
         (lambda call: setattr(call.args, "cents", 500), None),
         (lambda call: setattr(call.args, "cents", object()), None),
         (lambda call: call.args.items.clear(), None),
+        (lambda call: setattr(call, "args", call.args.model_copy(update={"cents": 500})), None),
         (lambda call: allow(), lambda items: items.remove("gift card")),
     ],
 )
@@ -225,6 +233,17 @@ async def test_a_correction_counts_though_both_values_are_masked_alike():
     assert turn.plan.actions[0].result == "DE-right"
 
 
+async def test_a_yes_in_words_stands_when_the_model_spells_the_amount_anew():
+    def pay(amount: Decimal): ...
+
+    again = propose(call("act", amount=49.9), next_state="execute")
+    agent = agent_with(pay).replace(
+        model=ScriptedModel([propose(call("act", amount="49.9")), again])
+    )
+    await agent.step("chat", "Send my money", user="ana")
+    assert (await agent.step("chat", "Yes, that is what I want", user="ana")).outcome == "completed"
+
+
 async def test_defaults_need_not_pass_validation():
     def pay(
         note: str = None,  # noqa: RUF013
@@ -253,8 +272,11 @@ async def test_a_default_that_changes_before_the_yes_stays_as_it_was_shown():
     ("first", "second", "repeat"),
     [("49.90", 49.9, True), ("50.00", 50, True), ("50", "5", False), ("1.05", "1.5", False)],
 )
-async def test_equal_amounts_are_a_repeat_however_they_are_spelled(first, second, repeat):
-    def pay(amount: Decimal): ...
+@pytest.mark.parametrize("kind", [Decimal, int | float])
+async def test_equal_amounts_are_a_repeat_however_they_are_spelled(kind, first, second, repeat):
+    def pay(amount: kind): ...
+
+    first, second = (it if kind is Decimal else json.loads(str(it)) for it in (first, second))
 
     agent = agent_with(pay)
     await act(agent, "1", amount=first)
@@ -264,18 +286,21 @@ async def test_equal_amounts_are_a_repeat_however_they_are_spelled(first, second
 @pytest.mark.parametrize(
     ("kind", "spec", "value", "line"),
     [
-        (Decimal, ",.2f", "1000.5", "1,000.50"),
-        (Decimal, ".2f", "10.004", '10.00 (it: "10.004")'),
-        (float, ".0%", 0.15, "15%"),
-        (date, "%d/%m/%Y", "2091-03-01", "01/03/2091"),
-        (date, "%d/%m", "2091-03-01", '01/03 (it: "2091-03-01")'),
-        (Base64Bytes, None, "/9j/4A==", 'Act (it: "/9j/4A==")'),
+        (Decimal, ":,.2f", "1000.5", "1,000.50"),
+        (Decimal, ":.2f", "10.004", '10.00 (it: "10.004")'),
+        (float, ":.0%", 0.15, "15%"),
+        (date, ":%d/%m/%Y", "2091-03-01", "01/03/2091"),
+        (date, ":%d/%m", "2091-03-01", '01/03 (it: "2091-03-01")'),
+        (date, "!s:.4", "2091-03-01", '2091 (it: "2091-03-01")'),
+        (int, ":.{it}f", 2, "2.00 (it: 2)"),
+        (Annotated[float, PlainSerializer(round)], None, 10.4, "Act (it: 10.4)"),
+        (Base64Bytes, None, "gA==", 'Act (it: "gA==")'),
     ],
 )
 async def test_what_a_format_rounds_away_is_appended(kind, spec, value, line):
     def pay(it: kind): ...
 
-    agent = agent_with(pay, confirm=spec and f"{{it:{spec}}}")
+    agent = agent_with(pay, confirm=spec and f"{{it{spec}}}")
     assert (await act(agent, it=value)).plan.summary == line
 
 
@@ -287,6 +312,10 @@ async def test_what_a_format_rounds_away_is_appended(kind, spec, value, line):
         (Decimal("0.00"), "unknown"),
         ({}.values(), "unknown"),
         (RootModel[list[str]]([]), "unknown"),
+        ({"result": None}, "unknown"),
+        ({"data": [], "has_more": False}, "unknown"),
+        ((None, False), "unknown"),
+        ({"result": "p1"}, "ok"),
         (Payment(id="p1"), "ok"),
         ([Payment()], "ok"),
         (Slip("p1"), "ok"),
@@ -342,7 +371,7 @@ async def test_a_late_receipt_does_not_show_facts_from_after_the_payment(receipt
 
 class Limit:
     def __init__(self, cents):
-        self.cents = cents
+        self.cents, self.loaded, self._cache = cents, datetime.now(UTC), {uuid4().hex: 1}
 
     def __call__(self, call):
         return deny("No.") if call.args.cents > self.cents else None

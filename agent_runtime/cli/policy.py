@@ -192,7 +192,7 @@ async def _stored_history(
 
 
 def _explain(policy: Policy, call: Call, bound: Bound, past: list[PastAction]) -> dict[str, Any]:
-    from agent_runtime.core.values import attributes, jsonable
+    from agent_runtime.core.values import jsonable
     from agent_runtime.gate.policy import Decision
     from agent_runtime.gate.tools import Risk
 
@@ -212,7 +212,7 @@ def _explain(policy: Policy, call: Call, bound: Bound, past: list[PastAction]) -
         "digest": policy.digest,
         "tool": call.tool,
         "args": bound.args,
-        "facts": jsonable(call.facts, attributes),
+        "facts": jsonable(call.facts),
         "history": past if policy.period(call.tool) else None,
         "rules": rules,
         "decision": ruling.decision,

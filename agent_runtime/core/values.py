@@ -2,12 +2,9 @@
 
 import json
 import re
-from collections import deque
-from collections.abc import Callable, Mapping
-from dataclasses import fields, is_dataclass
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from hashlib import sha256
-from types import ModuleType, SimpleNamespace
 from typing import Any, TypeVar
 
 from msgspec import DecodeError
@@ -16,6 +13,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import from_json, to_json
 
 from agent_runtime.core.errors import AgentError, ConfigError, InvalidInput
+from agent_runtime.core.parts import objects_in
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -23,12 +21,12 @@ MAX_ID = 256
 MAX_VALUE_BYTES = 1_000_000
 MAX_ARGUMENT_BYTES = 100_000
 MAX_DEPTH = 64
-SCALARS = frozenset({str, int, float, bool, type(None)})
 
+_SECRETS = (Secret, SecretStr, SecretBytes)
 _SHA256 = sha256()
 _SURROGATES = re.compile("[\ud800-\udfff]")
-# A Decimal is stored as text, and "49.90" is the same payment as "49.9".
-_TRAILING_ZEROS = re.compile(r'"(-?\d+)(?:\.0*|(\.\d*[1-9])0+)"')
+# 50.0 is the same payment as 50 and, since a Decimal is stored as text, "49.90" as "49.9".
+_TRAILING_ZEROS = re.compile(r'(?<=\d)(?:\.0+|(\.\d*[1-9])0+)(?=[",\]}])')
 # Controls, line breaks, direction marks and invisibles: what could forge or hide part of a line.
 _UNPRINTABLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2060\u2066-\u2069\ufeff"
@@ -103,7 +101,7 @@ def digest(*parts: str) -> str:
 
 def fingerprint(tool: str, args: dict[str, Any]) -> str:
     text = _canonical(args).decode()
-    return digest(tool, _TRAILING_ZEROS.sub(r'"\1\2"', text) if "." in text else text)
+    return digest(tool, _TRAILING_ZEROS.sub(r"\1", text) if "." in text else text)
 
 
 _canonical = Encoder(order="sorted").encode
@@ -117,53 +115,22 @@ def _parse(data: bytes) -> Any:
     return decode(data)
 
 
-def jsonable(value: object, odd: Callable[[object], object] = str, depth: int = 0) -> Any:
-    """The nearest JSON value. It never raises, since money may have moved by now.
-
-    `odd` gives what stands for a part that has no JSON form.
-    """
+def jsonable(value: object, depth: int = 0) -> Any:
+    """The nearest JSON value. It never raises, since money may have moved by now."""
     if value is None or (type(value) is str and len(value) < 10_000 and value.isascii()):
         return value
     try:
         try:
-            data = to_json(value, bytes_mode="base64", inf_nan_mode="strings", fallback=odd)
+            data = to_json(value, bytes_mode="base64", inf_nan_mode="strings", fallback=str)
         except ValueError:  # Lone surrogates.
-            data = encodable(json.dumps(value, default=odd, ensure_ascii=False)).encode()
+            data = encodable(json.dumps(value, default=str, ensure_ascii=False)).encode()
         if len(data) > MAX_VALUE_BYTES:
             return cut(data.decode(), MAX_VALUE_BYTES // 4)
         return _parse(data)
     except Exception:
         if type(value) is dict and depth < 2:  # One odd part must not lose the provider's id.
-            return {str(jsonable(k, str, 2)): jsonable(v, odd, depth + 1) for k, v in value.items()}
+            return {str(jsonable(k, 2)): jsonable(v, depth + 1) for k, v in value.items()}
         return f"[a {type(value).__name__} that cannot be stored as JSON]"
-
-
-def attributes(value: object) -> object:
-    """For facts, an object such as an ORM's row: its public attributes, which rules read."""
-    state = None if isinstance(value, type | ModuleType) else object.__getstate__(value)
-    tables: Any = state if isinstance(state, tuple) else [state]  # Its `__dict__`, and its slots.
-    items = [item for table in tables if table for item in table.items()]
-    return {name: jsonable(part) for name, part in items if name[0] != "_"} or str(value)
-
-
-def holds(value: object, kinds: tuple[type, ...]) -> bool:
-    """Whether it, or a part of its collections, dataclasses and models, is one of `kinds`."""
-    parts, seen = [value], set()
-    for part in parts:
-        if type(part) in SCALARS or id(part) in seen:
-            continue
-        seen.add(id(part))
-        if isinstance(part, dict):
-            parts += part.values()
-        elif isinstance(part, (list, tuple, set, frozenset, deque)):
-            parts += part
-        elif isinstance(part, kinds):
-            return True
-        elif isinstance(part, (BaseModel, SimpleNamespace)):
-            parts += vars(part).values()
-        elif is_dataclass(part):
-            parts += [getattr(part, field.name, None) for field in fields(part)]
-    return False
 
 
 def cut(text: str, limit: int) -> str:
@@ -185,7 +152,7 @@ def strictly(model: type[M], values: Any) -> M:
             f"{name[:80]}: must be JSON of finite numbers and Unicode text, within "
             f"{MAX_ARGUMENT_BYTES:,} bytes and {MAX_DEPTH} levels"
         )
-    if data.count(b"**********") and holds(values, (Secret, SecretStr, SecretBytes)):
+    if data.count(b"**********") and any(isinstance(it, _SECRETS) for it in objects_in(values)):
         raise Unfit("they are recorded, so none can be a secret")  # Only its stars would be left.
     valid: M = model.__pydantic_validator__.validate_json(data, strict=True, extra="forbid")
     return valid

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
+from decimal import Decimal
 from enum import Enum
 from functools import partial
 from numbers import Number
@@ -13,6 +14,8 @@ from pydantic import BaseModel
 
 from agent_runtime.core.values import digest
 
+_SETTINGS = {int, float, bool, Decimal, str, timedelta, date, tuple, list, dict, set, frozenset}
+
 
 def digest_rules(parts: object) -> str:
     return digest(*_spell(parts, set()))[:16]
@@ -20,14 +23,16 @@ def digest_rules(parts: object) -> str:
 
 def numbers_of(holder: object) -> object:
     """For `params`, or the object that a rule is or belongs to: plain classes count too."""
-    if isinstance(holder, BaseModel | Enum) or not hasattr(holder, "__dict__") or _parts(holder):
+    is_proxy = type(holder) is not holder.__class__
+    if is_proxy or isinstance(holder, Enum) or not hasattr(holder, "__dict__") or _parts(holder):
         return holder
     owners = holder.__mro__ if isinstance(holder, type) else (holder, *type(holder).__mro__)
+    # Not what a running process keeps there, such as a client, a private cache or a time.
     return [
         (name, value)
         for owner in owners
         for name, value in vars(owner).items()
-        if name == "__call__" or not (name.startswith("__") or callable(value))
+        if name == "__call__" or (name[0] != "_" and type(value) in _SETTINGS)
     ]
 
 

@@ -182,6 +182,7 @@ class Policy:
     def judge(self, call: Call, risk: Risk, history: Sequence[PastAction] = ()) -> Ruling:
         """Deny beats escalate beats allow."""
         ruling = Ruling(ALLOW, "allow" if call.tool in self.allowed else "")
+        args = call.args
         for rule in self.rules.get(call.tool, ()):
             call.past = None
             if rule.history and not history:
@@ -194,6 +195,8 @@ class Policy:
                     ruling.escalate(rule.name, "Part of the history that it reads was erased.")
             try:
                 verdict = rule.function(call)
+                if call.args is not args:  # The next rule would judge another call.
+                    raise ConfigError("A rule has changed the arguments. It may only judge them.")
                 if verdict is None:
                     continue
                 if not isinstance(verdict, Verdict) or not isinstance(verdict.decision, Decision):

@@ -9,9 +9,10 @@ from msgspec import Struct
 from pydantic import BaseModel
 
 from agent_runtime.core.errors import ConfigError
+from agent_runtime.core.parts import SCALARS
 from agent_runtime.core.proposals import Refused, explain
 from agent_runtime.core.records import ActionRecord
-from agent_runtime.core.values import SCALARS, fingerprint, jsonable, one_line
+from agent_runtime.core.values import fingerprint, jsonable, one_line
 from agent_runtime.gate.policy import Policy
 from agent_runtime.gate.tools import Tool
 
@@ -45,13 +46,6 @@ class Bound(Struct):
             return self.model.__dict__ != self.values and _plain(self.model) != self.args
         except Exception:
             return True
-
-    def restates(self, action: ActionRecord) -> bool:
-        """The JSON alone may not tell: a serializer can mask two accounts alike."""
-        return (self.tool.name, self.args) == (action.tool, action.args) and all(
-            value in (action.args.get(name), action.asked.get(name))
-            for name, value in self.given.items()
-        )
 
 
 def _plain(model: BaseModel) -> dict[str, Any]:
@@ -102,6 +96,15 @@ class Registry:
             values.copy() if SCALARS.issuperset(map(type, values.values())) else deepcopy(values)
         )
         return Bound(tool, model, plain, args, values)
+
+    def restates(self, bound: Bound, action: ActionRecord) -> bool:
+        """Whether it is the same call. The JSON may not tell: it can mask two accounts alike."""
+        if (bound.tool.name, bound.args) != (action.tool, action.args):
+            return False
+        if bound.given in (action.args, action.asked):
+            return True
+        waiting = self.rebind(action)
+        return waiting is not None and waiting.values == bound.values
 
     def rebind(self, action: ActionRecord) -> Bound | None:
         """A stored action under today's tools. None if they would no longer make the same call."""

@@ -16,15 +16,19 @@ _DATE_PARTS = ("%-?[YyFDx]", "%-?[mbBFDx]", "%-?[deFDx]")
 class Template:
     def __init__(self, text: str, offered: Collection[str], where: str) -> None:
         try:
-            parts = [part[1:3] for part in Formatter().parse(text)]
+            parts = [part[1:] for part in Formatter().parse(text)]
         except ValueError as error:
             raise ConfigError(f"The {where} is not a valid template: {error}.") from None
-        fields = [field for field, _ in parts if field is not None]
+        fields = [field for field, _, _ in parts if field is not None]
         self.text = text
         self.names = {re.split(r"[.\[]", field)[0] for field in fields}
         self.reads_facts = "facts" in self.names
-        self._whole = {field for field, spec in parts if field and not spec}
-        self._formatted = [(field, spec) for field, spec in parts if field and spec]
+        self._whole = {field for field, spec, _ in parts if field and not spec}
+        self._formatted = [
+            (field, spec)
+            for field, spec, conversion in parts
+            if field and spec and not (conversion or "{" in spec)
+        ]
         self._dotted_facts = any(field.startswith("facts.") for field in fields)
         if unknown := self.names - set(offered):
             raise ConfigError(

@@ -2,9 +2,7 @@
 
 import inspect
 import logging
-from asyncio import Future
-from collections.abc import Callable, Coroutine, Iterator, Mapping
-from concurrent import futures
+from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
 from enum import StrEnum
 from functools import partial
@@ -14,7 +12,8 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from agent_runtime.core.errors import ConfigError
-from agent_runtime.core.values import SCALARS, digest, expect, holds, one_line, strictly
+from agent_runtime.core.parts import is_undone, objects_in
+from agent_runtime.core.values import digest, expect, jsonable, one_line, strictly
 from agent_runtime.core.waiting import within
 from agent_runtime.gate.arguments import arguments_of
 from agent_runtime.gate.hooks import Context, Hook
@@ -133,11 +132,12 @@ class Tool(Generic[P, R]):
             return
         facts = await within(self.timeout, self.loader(ctx, args.__dict__))
         # A rule would take a coroutine for True, and find an iterator emptied by the journal.
-        if holds(facts, (Coroutine, Future, futures.Future, Iterator)):
-            raise ConfigError(
-                f"The facts of `{self.name}` hold an iterator or a call that was not awaited. "
-                "Make it a list, or await it."
-            )
+        for part in objects_in(facts):
+            if is_undone(part) or isinstance(part, Iterator):
+                raise ConfigError(
+                    f"The facts of `{self.name}` hold an iterator or a call that was not awaited. "
+                    "Make it a list, or await it."
+                )
         ctx.facts = facts
 
     def resource_key(self, ctx: Context, args: BaseModel) -> str:
@@ -214,12 +214,17 @@ def _append(line: str, args: BaseModel, shown: set[str]) -> str:
     """Add the arguments that a line leaves out, so that nothing is agreed to unseen."""
     if shown.issuperset(args.__dict__):
         return one_line(line)
-    fields, plain = args.__pydantic_fields__, args.__dict__
-    if not SCALARS.issuperset(map(type, plain.values())):
-        plain = args.model_dump(mode="json", by_alias=False, warnings=False)
+    fields = args.__pydantic_fields__
     rest = [
-        f"{name}: {value if isinstance(value, str) else to_json(plain[name]).decode()}"
+        f"{name}: {value if isinstance(value, str) else _as_json(value)}"
         for name, value in args.__dict__.items()
         if name not in shown and (value is not None or fields[name].default is not None)
     ]
     return one_line(f"{line} ({', '.join(rest)})" if rest else line)
+
+
+def _as_json(value: object) -> str:
+    try:
+        return to_json(value).decode()
+    except ValueError:  # Bytes that are no text, or an object that a validator made.
+        return to_json(jsonable(value)).decode()

@@ -3,8 +3,7 @@
 `ok` and `failed` each need evidence. Everything else is `unknown`, and keeps the resource.
 """
 
-from collections.abc import Awaitable, Mapping, Sequence, Set
-from concurrent.futures import Future
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import is_dataclass
 from datetime import date
 from numbers import Number
@@ -14,10 +13,11 @@ from uuid import UUID
 from msgspec import Struct
 from pydantic import BaseModel
 
+from agent_runtime.core.parts import is_undone, objects_in
 from agent_runtime.core.records import ActionRecord, Case, Conversation, Resource, load
 from agent_runtime.core.states import FINAL, OK, RUNNING, UNKNOWN, Outcome, Status
 from agent_runtime.core.turns import Action
-from agent_runtime.core.values import describe, fingerprint, holds, jsonable
+from agent_runtime.core.values import describe, fingerprint, jsonable
 from agent_runtime.gate.hooks import Context
 from agent_runtime.gate.registry import Bound
 from agent_runtime.gate.tools import NoEffect, Pending
@@ -26,6 +26,7 @@ from agent_runtime.runtime.claims import record_deed, touch_history
 from agent_runtime.runtime.ledger import Transaction, case_of
 
 REMEMBERED = 10
+_DATA = (Sequence, Mapping, Set, Number, UUID, date, BaseModel)
 SINCE = "\nSince then: "
 
 Source = Literal["tool", "timeout", "lease", "reconcile", "resend", "reviewer"]
@@ -46,8 +47,7 @@ class Report(Struct):
 
     @classmethod
     async def returned(cls, source: Source, bound: Bound, ctx: Context, result: Any) -> "Report":
-        # As in `{"id": payments.refund(...)}`. The result itself has been awaited if it can be.
-        if holds(result, (Awaitable, Future)) and not isinstance(result, Awaitable):
+        if any(map(is_undone, objects_in(result))):  # As in `{"id": payments.refund(...)}`.
             return cls(source, UNKNOWN, "It returned work that it had not awaited.")
         receipt = await bound.tool.receipt(ctx, bound.model, result, later=source != "tool")
         return cls(source, OK, "", jsonable(result), receipt, fingerprint=bound.mark)
@@ -60,11 +60,18 @@ class Report(Struct):
         return cls(source, status, describe(error), pending=isinstance(error, Pending))
 
 
-def is_find(result: object) -> bool:
+def is_find(result: object, stored: Any) -> bool:
     """Whether a reconcile hook has found something. A query or a response may stand for nothing."""
-    if isinstance(result, Sequence | Mapping | Set | Number | UUID | date | BaseModel):
-        return bool(result)
-    return is_dataclass(result) or bool(getattr(result, "id", None))
+    if is_dataclass(result) or isinstance(result, _DATA):
+        return bool(result) and _says_something(stored)
+    return _says_something(stored) and bool(getattr(result, "id", None))
+
+
+def _says_something(value: Any) -> bool:
+    """Not so `{"data": []}`, or the `{"result": null}` of an MCP server."""
+    if isinstance(value, dict | list):
+        return any(map(_says_something, value.values() if isinstance(value, dict) else value))
+    return bool(value)
 
 
 def _weigh(action: ActionRecord, report: Report) -> Status:

@@ -14,7 +14,7 @@ from msgspec import Struct, field
 
 from agent_runtime.core.records import ActionRecord, Case, Deed, Resource, load
 from agent_runtime.core.states import OK
-from agent_runtime.core.values import attributes, describe, jsonable, moment
+from agent_runtime.core.values import describe, jsonable, moment
 from agent_runtime.gate.hooks import Context
 from agent_runtime.gate.policy import DENY, Call, PastAction, Policy, Ruling
 from agent_runtime.gate.registry import Bound, Registry
@@ -149,7 +149,7 @@ class Gate:
         except Exception as error:
             look.unreadable = True
             return self.denial(tx, "cannot_check", describe(error))
-        look.facts = jsonable(look.ctx.facts, attributes)
+        look.facts = jsonable(look.ctx.facts)
         return None
 
     def _longer_period(self, tool: str) -> timedelta | None:

@@ -145,7 +145,7 @@ class Sweeper:
             try:
                 result = await within(tool.timeout, tool.reconciler(ctx, bound.model.__dict__))
                 found = await Report.returned("reconcile", bound, ctx, result)
-                if found.result and is_find(result):  # An empty list of matches is "not found".
+                if is_find(result, found.result):
                     return found
                 report.finding = "The reconcile hook cannot tell yet."
                 if result is not None:

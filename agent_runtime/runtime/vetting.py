@@ -65,8 +65,8 @@ class Vetting(Struct):
             raise Refused("No more lookups in this turn. Answer with what you have.")
         slots = self.briefing.patch(case.slots, proposal.slots) if proposal.slots else case.slots
         target = self._target(proposal, bool(lookups), bool(actions))
-        waiting = case.actions
-        if len(actions) == len(waiting) and all(map(Bound.restates, actions, waiting)):
+        waiting, restates = case.actions, self.gate.registry.restates
+        if len(actions) == len(waiting) and all(map(restates, actions, waiting)):
             actions = []  # The plan that is waiting already.
         if target is EXECUTE and (actions or slots != {**slots, **case.slots}):
             raise Refused('That changes the plan. Propose the changed calls with "confirm".')
