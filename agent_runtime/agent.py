@@ -4,17 +4,18 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import wraps
 from os import PathLike
 from typing import Any, Self
 
 from pydantic import BaseModel
 
 from agent_runtime.core.consent import Reader
-from agent_runtime.core.errors import ConfigError, InvalidInput, NotFound
+from agent_runtime.core.errors import AgentError, ConfigError, InvalidInput, NotFound
 from agent_runtime.core.journal import Entry, Verification
 from agent_runtime.core.language import Language, languages
 from agent_runtime.core.settings import Settings
-from agent_runtime.core.sync import blocking
+from agent_runtime.core.sync import blocking, run_sync
 from agent_runtime.core.turns import Event, Said, Turn
 from agent_runtime.core.values import check_id, expect, moment
 from agent_runtime.gate.policy import Policy
@@ -74,6 +75,8 @@ class Agent:
         expect("`settings`", settings, Settings | None, "a Settings")
         expect("`on_turn`", print if on_turn is None else on_turn, Callable, "a function")
         tools, checks = tuple(tools), tuple(checks)
+        if not all(map(callable, checks)):
+            raise ConfigError("`checks` must be a list of functions.")
         self._options = {name: value for name, value in locals().items() if name != "self"}
         self.model = None if model is None else as_model(model)
         self.policy = policy or Policy(version="none")
@@ -104,7 +107,13 @@ class Agent:
 
     def start(self) -> None:
         """Sweep in the background until `close`, as `async with` does. A repeat does nothing."""
-        if self._sweep is None or self._sweep[1].done():
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            raise ConfigError(
+                "`start` needs an event loop. Call `sweep_sync` on a timer."
+            ) from None
+        if self._sweep is None or self._sweep[0].is_set() or self._sweep[1].done():
             stop = asyncio.Event()
             self._sweep = stop, self._tasks.spawn(self._sweeper.sweep_until(stop))
 
@@ -121,9 +130,11 @@ class Agent:
 
     async def close(self) -> None:
         """Let running actions finish, then release the store's and the model's connections."""
-        if self._sweep:
-            self._sweep[0].set()
-        await self._tasks.finish()
+        if sweep := self._sweep:
+            sweep[0].set()
+        await self._tasks.finish(unless=lambda: self._sweep is not sweep)
+        if self._sweep is not sweep:  # It was started again meanwhile, and is closed again later.
+            return
         await self.store.close()
         if close := getattr(self.model, "close", None):
             await close()
@@ -302,7 +313,12 @@ class Agent:
     erase_sync = blocking(erase)
     prune_sync = blocking(prune)
     pruned_until_sync = blocking(pruned_until)
-    close_sync = blocking(close)
+
+    @wraps(close)
+    def close_sync(self) -> None:
+        if self._tasks.on_this_thread():  # It would wait for work that it is itself blocking.
+            raise AgentError("Work is under way on this thread's loop. Use `await agent.close()`.")
+        run_sync(self.close())
 
 
 def _seconds(clock: Callable[[], datetime] | None) -> Callable[[], float]:

@@ -254,7 +254,8 @@ class Conversation(Checked):
 
     @property
     def erasable(self) -> bool:
-        return not any(c.troubled or (c.plan and c.state not in FINAL) for c in self.cases)
+        busy = any(c.troubled or (c.plan and c.state not in FINAL) for c in self.cases)
+        return not (busy or self.handed_off)
 
     @property
     def owner(self) -> str:

@@ -4,10 +4,11 @@ They are the same in every state, so providers can cache them. Nothing of a cust
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import copy
 from typing import Any
 
-from pydantic import BaseModel, create_model
+from pydantic import BaseModel, PydanticUserError, create_model
 
 from agent_runtime.core.errors import ConfigError
 from agent_runtime.core.proposals import Intent, Refused, explain
@@ -58,7 +59,10 @@ class Briefing:
             "additionalProperties": False,
         }
         self._slots = None if slots is None else _partial(slots)
-        self._slots_schema = self._slots.model_json_schema() if self._slots else {}
+        try:
+            self._slots_schema = self._slots.model_json_schema() if self._slots else {}
+        except PydanticUserError as error:
+            raise ConfigError(f"`slots` cannot be a JSON schema: {error}") from None
         if self._slots:
             properties["slots"] = dict(self._slots_schema)
             if definitions := properties["slots"].pop("$defs", None):
@@ -72,11 +76,18 @@ class Briefing:
         if self._slots is None:
             raise Refused("This agent has no slots. Leave `slots` out.")
         try:
-            model = strictly(self._slots, {**slots, **drop_nulls(self._slots_schema, given)})
+            patched = {**slots, **drop_nulls(self._slots_schema, given)}
+            model = strictly(self._slots, patched)
         except Exception as error:  # A user's validator can raise anything.
             raise Refused(f"Bad slots: {explain(error)}.") from None
-        valid = model.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
-        return {**slots, **{name: valid[name] for name in given if name in valid}}
+        # The next patch validates them again, so their tidied form will do only if it reads back.
+        with suppress(Exception):
+            tidied = model.model_dump(
+                mode="json", by_alias=True, exclude_unset=True, round_trip=True, warnings=False
+            )
+            if strictly(self._slots, tidied) == model:
+                return tidied
+        return patched
 
 
 def _partial(slots: type[BaseModel]) -> type[BaseModel]:
@@ -87,6 +98,6 @@ def _partial(slots: type[BaseModel]) -> type[BaseModel]:
     for name, field in slots.model_fields.items():
         if field.is_required():
             optional = copy(field)
-            optional.default = None
+            optional.default, optional.validate_default = None, False
             fields[name] = (field.annotation, optional)
     return create_model(slots.__name__, __base__=slots, **fields)

@@ -38,12 +38,7 @@ _LINES = {
 
 
 def check_owner(tx: Transaction, user: str | None) -> None:
-    record = tx.record
-    if user == record.user:
-        return
-    # Being identified in a chat lasts like a sign-in: not for ever.
-    idle = tx.now - record.updated > tx.settings.plan_expiry.total_seconds()
-    if user is not None or not record.anonymous or idle:
+    if user != tx.record.user and not (user is None and tx.record.anonymous):
         raise Forbidden("That belongs to another user. Check `user=` and the id.")
 
 

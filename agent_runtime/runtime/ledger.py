@@ -84,6 +84,9 @@ class Ledger:
             record = Conversation(conversation, user, anonymous=user is None)
         record.notifies |= self.notifies
         tx = Transaction(self, self.settings, record, stored.version if stored else 0, self.now())
+        if record.anonymous and record.user is not None:
+            # Being identified lasts like a sign-in. Once it has lapsed, nothing brings it back.
+            record.anonymous = tx.now - record.updated <= self.settings.plan_expiry.total_seconds()
         if message_id is not None:
             old = found[1]
             tx.seen = load(Seen, keys[1], old.body).case if old else record.taken.get(message_id)

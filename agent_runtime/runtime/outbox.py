@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -50,7 +51,7 @@ class Outbox:
 async def _offer(on_turn: Callable[[Turn], Any], turn: Turn) -> bool:
     try:
         async with asyncio.timeout(TIMEOUT):
-            await call(on_turn, turn)
+            await call(on_turn, deepcopy(turn))  # The turn shares its parts with the record.
     except Exception as error:
         log.warning("on_turn raised %s, and is tried again.", type(error).__name__)
         return False

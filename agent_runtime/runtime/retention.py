@@ -7,10 +7,12 @@ an action run twice.
 from contextlib import suppress
 from functools import partial
 
+from msgspec import Struct
+
 from agent_runtime.core import journal
 from agent_runtime.core.errors import NotFound
 from agent_runtime.core.records import Case, Conversation, Deed, load
-from agent_runtime.core.states import COLLECT, FINAL, Outcome
+from agent_runtime.core.states import COLLECT, FINAL, UNKNOWN, Outcome
 from agent_runtime.runtime import cases
 from agent_runtime.runtime.claims import deed_key
 from agent_runtime.runtime.filing import case_key, conversation_key, conversations_of, message_key
@@ -34,6 +36,7 @@ async def _begin_erasure(tx: Transaction) -> None:
     for case in tx.record.cases:
         if case.plan and case.state not in FINAL and not case.troubled:
             cases.end(tx, case, Outcome.DECLINED)
+        case.handed_off = None
     tx.record.erasing = tx.changed = True
     await finish_erasure(tx)
 
@@ -45,10 +48,10 @@ async def finish_erasure(tx: Transaction) -> None:
     for case in record.cases:
         if case.state not in FINAL:
             cases.close(tx, case, Outcome.DECLINED)
-    case_ids, action_ids, _ = await _contents(tx)
-    for id in case_ids:
+    contents = await _contents(tx)
+    for id in contents.cases:
         _blank(await tx.case(id))
-    await _blank_deeds(tx, action_ids)
+    await _blank_deeds(tx, contents.actions)
     tx.log("erased", None, {})
     tx.payloads = [{}] * len(tx.headings)
     tx.remove = "payloads"
@@ -68,7 +71,7 @@ async def _blank_deeds(tx: Transaction, action_ids: set[str]) -> None:
 
 
 def _blank(case: Case) -> None:
-    case.erased, case.slots, case.said, case.handed_off = True, {}, [], None
+    case.erased, case.slots, case.said = True, {}, []
     if case.plan:
         case.plan.approved = []
     for action in case.actions:
@@ -76,21 +79,30 @@ def _blank(case: Case) -> None:
         action.given = action.result = action.receipt = None
 
 
-async def _contents(tx: Transaction) -> tuple[set[str], set[str], set[str]]:
-    """The ids of a conversation's cases, claimed actions and messages, from its journal."""
-    conversation = tx.record.id
-    case_ids, action_ids, message_ids = set[str](), set[str](), set[str]()
+class _Contents(Struct):
+    """The ids of a conversation's cases, claimed actions and messages."""
+
+    cases: set[str] = set()
+    actions: set[str] = set()
+    messages: set[str] = set()
+    doubted: bool = False
+    """An action was once unknown."""
+
+
+async def _contents(tx: Transaction) -> _Contents:
+    conversation, found = tx.record.id, _Contents()
     async for row in tx.ledger.rows(conversation):
         if row.seq > tx.record.seq:
             break  # Newer than the record, so this commit will conflict anyway.
         for entry in journal.unseal(conversation, row.envelope, None, row.hash):
             if entry.case:
-                case_ids.add(entry.case)
+                found.cases.add(entry.case)
             if entry.kind == "action":
-                action_ids.add(entry.detail["action"])
+                found.actions.add(entry.detail["action"])
+                found.doubted |= entry.detail["status"] == UNKNOWN
             if id := entry.detail.get("message_id"):
-                message_ids.add(id)
-    return case_ids, action_ids, message_ids
+                found.messages.add(id)
+    return found
 
 
 async def prune(ledger: Ledger, before: float) -> int:
@@ -129,10 +141,14 @@ async def _prune_one(before: float, tx: Transaction) -> bool:
     record = tx.record
     if not _idle(record, before):
         return False
-    case_ids, action_ids, message_ids = await _contents(tx)
-    for key in (*map(case_key, case_ids), *(message_key(record.id, id) for id in message_ids)):
-        tx.write(key, None)
-    await _blank_deeds(tx, action_ids)
+    contents = await _contents(tx)
+    if contents.doubted and tx.now - record.updated < tx.settings.late_result.total_seconds():
+        return False  # A call that timed out may still answer, against how it was settled.
+    for id in contents.cases:
+        tx.write(case_key(id), None)
+    for id in contents.messages:
+        tx.write(message_key(record.id, id), None)
+    await _blank_deeds(tx, contents.actions)
     # A stub stays: its version must never repeat, and a key of `invoke` is used for ever.
     tx.write(
         conversation_key(record.id),

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
 log = logging.getLogger("agent_runtime")
@@ -36,9 +37,17 @@ class Tasks:
             # Only the type: an exception's text can hold a customer's.
             log.error("Background work failed with %s. The sweep takes over.", type(error).__name__)
 
-    async def finish(self) -> None:
+    def on_this_thread(self) -> bool:
+        with suppress(RuntimeError):
+            loop = asyncio.get_running_loop()
+            return any(task.get_loop() is loop for task in _others(self._running))
+        return False
+
+    async def finish(self, unless: Callable[[], bool]) -> None:
         """Wait for running work, on any loop, and give what is overdue a moment more."""
         while _others(self._running):
+            if unless():
+                return
             await asyncio.sleep(0.005)
         loop = asyncio.get_running_loop()
         if late := [task for task in _others(self._late) if task.get_loop() is loop]:

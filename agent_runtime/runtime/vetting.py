@@ -4,6 +4,7 @@ Nothing here changes the case, so a refused proposal changes nothing.
 """
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from typing import Any
 
 from msgspec import Struct
@@ -119,12 +120,12 @@ class Vetting(Struct):
         live = [a.public() for each in record.cases if not each.open for a in each.actions]
         actions = list({action.id: action for action in (*record.done, *live)}.values())
         plan = case.plan.public() if case.plan else None
-        view = Record(
-            record.user, self.text, case.state, dict(case.slots), plan, actions, self.gate.deps
-        )
         for check in self.checks:
+            # Copies, so that a check that masks an account to log it cannot change what is paid.
+            parts = deepcopy((case.slots, plan, actions))
+            view = Record(record.user, self.text, case.state, *parts, self.gate.deps)
             try:
-                problem = await hooks.call(check, proposal, view, inline=True)
+                problem = await hooks.call(check, deepcopy(proposal), view, inline=True)
             except Exception as error:
                 log.warning("A check raised %s, so the proposal is refused.", type(error).__name__)
                 raise Refused("A check could not be made on that answer.") from None
