@@ -107,15 +107,21 @@ class Agent:
 
     def start(self) -> None:
         """Sweep in the background until `close`, as `async with` does. A repeat does nothing."""
+        if self._sweeping():
+            return
         try:
             asyncio.get_running_loop()
         except RuntimeError:
             raise ConfigError(
                 "`start` needs an event loop. Call `sweep_sync` on a timer."
             ) from None
+        stop = asyncio.Event()
+        self._sweep = stop, self._tasks.spawn(self._sweeper.sweep_until(stop))
+
+    def _sweeping(self) -> asyncio.Task[None] | None:
         if self._sweep is None or self._sweep[0].is_set() or self._sweep[1].done():
-            stop = asyncio.Event()
-            self._sweep = stop, self._tasks.spawn(self._sweeper.sweep_until(stop))
+            return None
+        return self._sweep[1]
 
     async def __aenter__(self) -> Self:
         """Sweep in the background until the block ends."""
@@ -130,10 +136,10 @@ class Agent:
 
     async def close(self) -> None:
         """Let running actions finish, then release the store's and the model's connections."""
-        if sweep := self._sweep:
-            sweep[0].set()
-        await self._tasks.finish(unless=lambda: self._sweep is not sweep)
-        if self._sweep is not sweep:  # It was started again meanwhile, and is closed again later.
+        if self._sweep:
+            self._sweep[0].set()
+        await self._tasks.finish(besides=self._sweeping)
+        if self._sweeping():  # It was started again meanwhile, and is closed again later.
             return
         await self.store.close()
         if close := getattr(self.model, "close", None):

@@ -7,6 +7,7 @@ from typing import Annotated
 import pytest
 from pydantic import (
     AfterValidator,
+    AliasChoices,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -83,10 +84,10 @@ def day_first(text):
     [
         (Annotated[str, AfterValidator(str.upper)], "a1", "A1"),
         (Annotated[int, Field(serialization_alias="other")], 5, 5),
-        (Annotated[str, Field(exclude=True)], "DE89", "DE89"),
-        (SecretStr, "DE89", "DE89"),
-        (Annotated[int, PlainSerializer(lambda cents: f"${cents}")], 5, 5),
-        (Annotated[date, BeforeValidator(day_first)], "02/01/2027", "02/01/2027"),
+        (Annotated[int, Field(validation_alias=AliasChoices("first", "one"))], 5, 5),
+        (Annotated[SecretStr, Field(min_length=12)], "DE8937040044", "**********"),
+        (Annotated[int, PlainSerializer(lambda cents: f"${cents}")], 5, "$5"),
+        (Annotated[date, BeforeValidator(day_first)], "02/01/2027", "2027-01-02"),
     ],
 )
 async def test_slots_fill_up_over_turns_whatever_their_model(make_world, kind, given, kept):
@@ -120,11 +121,12 @@ async def test_a_lapsed_sign_in_does_not_come_back(world, stirred_by):
         await agent.transcript("chat", user=None)
 
 
-async def test_a_waiting_erasure_spares_a_later_hand_off(world):
+async def test_a_waiting_erasure_spares_a_hand_off(world):
     world.after = raising(TimeoutError())
     [action] = (await world.agreed()).plan.actions
     assert not await world.agent.erase("ana")
     await world.say("person")
+    assert not await world.agent.erase("ana")
     await world.agent.resolve(action.id, applied=True, reviewer="staff")
     await world.agent.sweep()
     assert [item.kind for item in await world.agent.inbox()] == ["handoff"]
@@ -133,16 +135,21 @@ async def test_a_waiting_erasure_spares_a_later_hand_off(world):
     assert await world.agent.transcript("chat", user="ana") == []
 
 
-async def test_pruning_leaves_what_a_late_result_may_contradict(make_world):
+@pytest.mark.parametrize("timeout", [0.01, 30])
+async def test_pruning_leaves_what_a_late_result_may_contradict(make_world, timeout):
     policy = Policy(version="1", allow=["refund", "get_order"])
-    world, landing = make_world(refund_options={"timeout": 0.01}, policy=policy), asyncio.Event()
-    world.before = lambda ctx: landing.wait()
-    [action] = (await world.agreed()).plan.actions
-    world.wait(minutes=1)
+    world, landing = make_world(refund_options={"timeout": timeout}, policy=policy), asyncio.Event()
+    sent = asyncio.Event()
+    world.before = lambda ctx: sent.set() or landing.wait()
+    plan = await world.plan()
+    [action], paying = plan.actions, asyncio.create_task(world.agent.confirm(plan.id, user="ana"))
+    await (paying if timeout < 1 else sent.wait())
+    world.wait(minutes=2)
     await world.agent.resolve(action.id, applied=False, reviewer="staff")
     world.wait(minutes=2)
     assert await world.agent.prune(timedelta(minutes=1)) == 0
     landing.set()
+    await paying
     await world.agent.close()
     assert [item.kind for item in await world.agent.inbox()] == ["contradiction"]
 

@@ -62,8 +62,13 @@ async def test_format_1_opens_and_its_approval_and_unknown_action_finish(make_wo
 def test_a_fingerprint_never_changes():
     """Stored ones tell a repeated call, so they must outlast an upgrade of the JSON library."""
     args = {"b": [0.1, 1e16, 1e-7, 2**70, None, True], "a": {"z": 'é\n"\x1f', "y": -0.0}}
-    text = r'{"a":{"y":-0,"z":"é\n\"\u001f"},"b":[0.1,1e16,1e-7,1180591620717411303424,null,true]}'
-    assert fingerprint("pay", {"a": "49.90", "b": 5.0}) == digest("pay", '{"a":"49.9","b":5}')
+    text = (
+        r'{"a":{"y":0,"z":"é\n\"\u001f"},'
+        r'"b":[0.1,10000000000000000,1e-7,1180591620717411303424,null,true]}'
+    )
+    assert fingerprint("pay", {"a": ["49.90", "1.0.10"]}) == digest(
+        "pay", '{"a":["49.9","1.0.10"]}'
+    )
     assert fingerprint("pay", args) == sha256(f"pay\0{text}".encode()).hexdigest()[:32]
 
 

@@ -135,6 +135,16 @@ async def test_a_result_that_answers_to_any_attribute_is_not_taken_for_a_call():
     assert action.status == "ok"
 
 
+async def test_a_result_that_raises_when_it_is_looked_into_is_still_recorded():
+    class Lazy:
+        __slots__ = ("unset",)
+
+        def __getattr__(self, name):
+            raise KeyError(name)
+
+    assert (await act(agent_with(lambda: [Lazy()]))).outcome == "completed"
+
+
 async def test_work_handed_to_a_thread_pool_is_not_yet_success():
     assert (await act(agent_with(lambda: Future()))).plan.actions[0].status == "unknown"
 

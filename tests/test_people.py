@@ -214,6 +214,20 @@ async def test_on_turn_is_tried_until_it_takes_the_turn(make_world):
     assert taken == ["done"] * 3
 
 
+@pytest.mark.parametrize("by", ["reviewer", "hook", "resend"])
+async def test_a_plan_on_one_resource_goes_on_once_its_doubt_is_settled(make_world, by):
+    world = make_world(refund_options={"dedup_window": 3600} if by == "resend" else {})
+    world.before = raising(TimeoutError())
+    plan = (await world.agreed(refund(100), refund(200))).plan
+    world.before, world.found = None, returning("found" if by == "hook" else None)
+    if by == "reviewer":
+        await world.agent.resolve(plan.actions[0].id, applied=True, reviewer="staff")
+    await world.agent.sweep()
+    assert (await world.agent.status(plan.id)).outcome == "completed"
+    assert world.amounts == ([100, 200] if by == "resend" else [200])
+    assert (await world.agreed(refund(100))).waiting_for == "staff"  # Both are remembered.
+
+
 async def test_reconciling_backs_off_and_time_settles_nothing(world):
     looks = []
 

@@ -25,8 +25,7 @@ MAX_DEPTH = 64
 _SECRETS = (Secret, SecretStr, SecretBytes)
 _SHA256 = sha256()
 _SURROGATES = re.compile("[\ud800-\udfff]")
-# 50.0 is the same payment as 50 and, since a Decimal is stored as text, "49.90" as "49.9".
-_TRAILING_ZEROS = re.compile(r'(?<=\d)(?:\.0+|(\.\d*[1-9])0+)(?=[",\]}])')
+_DECIMAL = re.compile(r"-?\d+\.\d+")
 # Controls, line breaks, direction marks and invisibles: what could forge or hide part of a line.
 _UNPRINTABLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2060\u2066-\u2069\ufeff"
@@ -101,7 +100,18 @@ def digest(*parts: str) -> str:
 
 def fingerprint(tool: str, args: dict[str, Any]) -> str:
     text = _canonical(args).decode()
-    return digest(tool, _TRAILING_ZEROS.sub(r"\1", text) if "." in text else text)
+    return digest(tool, _canonical(_without_zeros(args)).decode() if "." in text else text)
+
+
+def _without_zeros(value: Any) -> Any:
+    """50.0 is the same payment as 50 and, since a Decimal is stored as text, "49.90" as "49.9"."""
+    if isinstance(value, dict):
+        return {key: _without_zeros(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_without_zeros(part) for part in value]
+    if isinstance(value, str) and _DECIMAL.fullmatch(value):
+        return value.rstrip("0").rstrip(".")
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 _canonical = Encoder(order="sorted").encode

@@ -2,9 +2,8 @@
 
 import dataclasses
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from datetime import date, timedelta
-from decimal import Decimal
 from enum import Enum
 from functools import partial
 from numbers import Number
@@ -14,7 +13,7 @@ from pydantic import BaseModel
 
 from agent_runtime.core.values import digest
 
-_SETTINGS = {int, float, bool, Decimal, str, timedelta, date, tuple, list, dict, set, frozenset}
+_SETTINGS = (Number, str, timedelta, tuple, list, Mapping, Set)
 
 
 def digest_rules(parts: object) -> str:
@@ -32,8 +31,12 @@ def numbers_of(holder: object) -> object:
         (name, value)
         for owner in owners
         for name, value in vars(owner).items()
-        if name == "__call__" or (name[0] != "_" and type(value) in _SETTINGS)
+        if name == "__call__" or (name[0] != "_" and _is_setting(type(value)))
     ]
+
+
+def _is_setting(kind: type) -> bool:
+    return kind is date or issubclass(kind, _SETTINGS)
 
 
 def _spell(value: object, seen: set[int]) -> Iterator[str]:

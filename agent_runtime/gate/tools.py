@@ -133,7 +133,7 @@ class Tool(Generic[P, R]):
         facts = await within(self.timeout, self.loader(ctx, args.__dict__))
         # A rule would take a coroutine for True, and find an iterator emptied by the journal.
         for part in objects_in(facts):
-            if is_undone(part) or isinstance(part, Iterator):
+            if is_undone(part) or issubclass(type(part), Iterator):
                 raise ConfigError(
                     f"The facts of `{self.name}` hold an iterator or a call that was not awaited. "
                     "Make it a list, or await it."

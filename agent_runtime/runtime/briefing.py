@@ -4,7 +4,6 @@ They are the same in every state, so providers can cache them. Nothing of a cust
 """
 
 from collections.abc import Mapping
-from contextlib import suppress
 from copy import copy
 from typing import Any
 
@@ -76,18 +75,30 @@ class Briefing:
         if self._slots is None:
             raise Refused("This agent has no slots. Leave `slots` out.")
         try:
-            patched = {**slots, **drop_nulls(self._slots_schema, given)}
-            model = strictly(self._slots, patched)
-        except Exception as error:  # A user's validator can raise anything.
-            raise Refused(f"Bad slots: {explain(error)}.") from None
-        # The next patch validates them again, so their tidied form will do only if it reads back.
-        with suppress(Exception):
-            tidied = model.model_dump(
+            earlier = slots if slots and _reads_back(self._slots, slots) else {}
+            model = strictly(self._slots, {**earlier, **drop_nulls(self._slots_schema, given)})
+            valid = model.model_dump(
                 mode="json", by_alias=True, exclude_unset=True, round_trip=True, warnings=False
             )
-            if strictly(self._slots, tidied) == model:
-                return tidied
+        except Exception as error:  # A user's validator can raise anything.
+            raise Refused(f"Bad slots: {explain(error)}.") from None
+        patched = dict(slots)
+        for name, field in self._slots.model_fields.items():
+            aliases = getattr(field.validation_alias, "choices", [field.validation_alias])
+            keys = [key for key in (*aliases, name) if isinstance(key, str)]
+            dumped = field.serialization_alias or name
+            if dumped in valid and not given.keys().isdisjoint(keys):
+                patched[keys[0]] = valid[dumped]
         return patched
+
+
+def _reads_back(model: type[BaseModel], slots: dict[str, Any]) -> bool:
+    """Not so where a value was masked or reworded to be stored. It was checked when it came."""
+    try:
+        strictly(model, slots)
+    except Exception:
+        return False
+    return True
 
 
 def _partial(slots: type[BaseModel]) -> type[BaseModel]:

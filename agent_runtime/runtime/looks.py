@@ -140,7 +140,10 @@ class Gate:
         found = await tx.ledger.store.read(keys)
         if look.period and (stored := found[-1]):
             look.history_version = stored.version
-        if look.key and (stored := found[0]):
+        if look.key and (staged := tx.writes.get(look.key)) and staged.body and staged.expect:
+            # This commit also settles the plan's last action, and so releases the resource.
+            look.resource, look.version = load(Resource, look.key, staged.body), staged.expect
+        elif look.key and (stored := found[0]):
             look.resource, look.version = load(Resource, look.key, stored.body), stored.version
 
     async def _load_facts(self, tx: Transaction, look: Look) -> Ruling | None:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from agent_runtime.core import journal
 from agent_runtime.core.errors import NotFound
 from agent_runtime.core.records import Case, Conversation, Deed, load
-from agent_runtime.core.states import COLLECT, FINAL, UNKNOWN, Outcome
+from agent_runtime.core.states import COLLECT, FINAL, Outcome
 from agent_runtime.runtime import cases
 from agent_runtime.runtime.claims import deed_key
 from agent_runtime.runtime.filing import case_key, conversation_key, conversations_of, message_key
@@ -36,7 +36,9 @@ async def _begin_erasure(tx: Transaction) -> None:
     for case in tx.record.cases:
         if case.plan and case.state not in FINAL and not case.troubled:
             cases.end(tx, case, Outcome.DECLINED)
-        case.handed_off = None
+    if not any(case.troubled for case in tx.record.cases):  # Or staff go on until it can be done.
+        for case in tx.record.cases:
+            case.handed_off = None
     tx.record.erasing = tx.changed = True
     await finish_erasure(tx)
 
@@ -86,7 +88,7 @@ class _Contents(Struct):
     actions: set[str] = set()
     messages: set[str] = set()
     doubted: bool = False
-    """An action was once unknown."""
+    """Something other than its tool has spoken for an action."""
 
 
 async def _contents(tx: Transaction) -> _Contents:
@@ -99,7 +101,7 @@ async def _contents(tx: Transaction) -> _Contents:
                 found.cases.add(entry.case)
             if entry.kind == "action":
                 found.actions.add(entry.detail["action"])
-                found.doubted |= entry.detail["status"] == UNKNOWN
+                found.doubted |= entry.detail.get("by") not in (None, "tool")
             if id := entry.detail.get("message_id"):
                 found.messages.add(id)
     return found

@@ -43,11 +43,9 @@ class Tasks:
             return any(task.get_loop() is loop for task in _others(self._running))
         return False
 
-    async def finish(self, unless: Callable[[], bool]) -> None:
+    async def finish(self, besides: Callable[[], object]) -> None:
         """Wait for running work, on any loop, and give what is overdue a moment more."""
-        while _others(self._running):
-            if unless():
-                return
+        while any(task is not besides() for task in _others(self._running)):
             await asyncio.sleep(0.005)
         loop = asyncio.get_running_loop()
         if late := [task for task in _others(self._late) if task.get_loop() is loop]:
