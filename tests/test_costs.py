@@ -17,14 +17,16 @@ async def test_a_refund_takes_at_most_twelve_round_trips_to_postgresql(postgres)
     with Proxy(postgres.fresh_url()) as proxy:
         runtime, trips = Ours(Shop(), proxy.url), []
         await converse(runtime, 1)
-        for order in ("first", "second"):  # The second time, the customer has a history to read.
+        # After the first, the customer has a history to read. The last moves between workers.
+        for order in ("first", "second", "third"):
             before = proxy.round_trips
             for number, line in enumerate(LINES):
                 text = line.format(order=order)
-                await runtime.agent.step(order, text, user="ana", message_id=str(number))
+                agent = runtime.agent.replace() if order == "third" else runtime.agent
+                await agent.step(order, text, user="ana", message_id=str(number))
             trips.append(proxy.round_trips - before)
         await runtime.close()
-    assert (trips, list(runtime.shop.paid)) == ([10, 12], ["first", "second"])
+    assert (trips, list(runtime.shop.paid)) == ([9, 11, 12], ["first", "second", "third"])
 
 
 async def test_a_chat_turn_stores_under_two_kilobytes(tmp_path):

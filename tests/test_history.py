@@ -2,7 +2,10 @@ import pytest
 
 from agent_runtime import History, Settings
 from agent_runtime.core.errors import ContextOverflow
+from agent_runtime.core.records import Conversation
 from agent_runtime.models.history import tokens_in
+from agent_runtime.runtime import tails
+from agent_runtime.stores.base import Row
 from agent_runtime.stores.memory import MemoryStore
 from agent_runtime.testing import FunctionModel
 from tests.world import call, propose
@@ -91,3 +94,27 @@ async def test_a_turn_reads_and_writes_no_more_as_the_conversation_grows(make_wo
         await world.say("Hello", {"reply": "Hi"}, id=f"m{number}")
         totals.append(world.store.moved)
     assert totals[699] - totals[559] < 1.05 * (totals[199] - totals[59])
+
+
+async def test_a_worker_shows_the_model_what_another_has_since_heard_or_erased(world):
+    def shown():
+        return [each.text for each in world.model.requests[-1].messages if each.role == "user"]
+
+    other = world.worker()
+    await world.say("First", {"reply": "Go on."})
+    world.model.answers.append({"reply": "Go on."})
+    await other.step("chat", "Second", user="ana")
+    await world.say("Third", {"reply": "Go on."})
+    assert shown() == ["First", "Second", "Third"]
+    await other.erase("ana")
+    await world.say("Fourth", {"reply": "Go on."})
+    assert shown() == ["Fourth"]
+
+
+def test_the_tails_that_a_worker_keeps_are_bounded():
+    kept = tails.Tails()
+    chats = [Conversation(str(n), "ana", head="h") for n in range(tails.CONVERSATIONS + 2)]
+    for chat in chats:
+        size = tails.CHARACTERS + 1 if chat is chats[-1] else 1
+        kept.keep(chat, [Row(1, "", "x" * size, "h")])
+    assert [chat for chat in chats if kept.get(chat) is None] == [chats[0], chats[-1]]

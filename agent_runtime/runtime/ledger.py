@@ -8,7 +8,7 @@ import asyncio
 import os
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
@@ -41,6 +41,7 @@ from agent_runtime.runtime.filing import (
     lists_of,
     message_key,
 )
+from agent_runtime.runtime.tails import Tails
 from agent_runtime.stores.base import Commit, Listed, Row, Store, Write
 
 T = TypeVar("T")
@@ -58,6 +59,7 @@ class Ledger:
     now: Callable[[], float]
     notifies: bool
     """Whether this worker has an `on_turn`."""
+    tails: Tails = field(default_factory=Tails)
 
     async def open(self, conversation: str, attempt: int = 0) -> "Transaction":
         tx = await self.open_or_start(conversation, None, attempt)
@@ -170,6 +172,8 @@ class Transaction(Struct):
     """The resource as the last claim wrote it, which saves reading it again to release it."""
     bound: Bound | None = None
     """The one call of an `invoke` that begins here, which saves validating it again."""
+    tail: list[Row] | None = None
+    """The rows behind the model's history, once it has been asked for."""
     headings: list[Heading] = []
     payloads: list[Mapping[str, Any]] = []
     """The entries to journal: the parts that last, and those that can be erased."""
@@ -194,6 +198,14 @@ class Transaction(Struct):
             raise StoreError(f"The case {wanted!r} is missing. Restore the store from a backup.")
         self.record.cases.append(filed)
         return filed
+
+    async def read_tail(self, after: int) -> list[Row]:
+        record = self.record
+        self.tail = self.ledger.tails.get(record)
+        if self.tail is None and after < record.seq:
+            rows = await self.ledger.store.rows(record.id, after, record.seq - after)
+            self.tail = [row for row in rows if row.seq <= record.seq]
+        return self.tail or []
 
     def start_case(self) -> Case:
         case = Case(os.urandom(10).hex())
@@ -279,8 +291,12 @@ class Transaction(Struct):
         """False if the conversation, or a record that a decision rested on, has changed since."""
         if not (self.headings or self.writes or self.changed):
             return True
-        if not await self._send(self._assemble()):
+        commit = self._assemble()
+        if not await self._send(commit):
             return False
+        if self.tail is not None or self.remove:
+            self.ledger.tails.keep(self.record, [*(self.tail or ()), *commit.rows])
+            self.tail = None
         telemetry.count(self.headings)
         self.version += 1
         self.headings, self.payloads, self.writes, self._spoke = [], [], {}, {}

@@ -110,13 +110,11 @@ class Prompt(Struct):
     async def _read_tail(self) -> list[_Past]:
         record = self.tx.record
         after = max(record.window, record.seq - MOST_ENTRIES)
-        if after >= record.seq:
-            return []
         turns: list[_Past] = []
-        for row in await self.tx.ledger.store.rows(record.id, after, record.seq - after):
+        for row in await self.tx.read_tail(after):
             head, payloads = journal.read(record.id, row.envelope, row.payload)
             for seq, heading, payload in zip(count(head.first), head.entries, payloads):
-                if heading[0] in _SHOWN and after < seq <= record.seq and payload is not None:
+                if heading[0] in _SHOWN and after < seq and payload is not None:
                     if not turns or heading[3].get("author") == Author.CUSTOMER:
                         turns.append(_Past(seq, []))
                     turns[-1].messages += self._messages(seq, heading, payload)
