@@ -75,9 +75,9 @@ class Agent:
         expect("`settings`", settings, Settings | None, "a Settings")
         expect("`on_turn`", print if on_turn is None else on_turn, Callable, "a function")
         tools, checks = tuple(tools), tuple(checks)
-        if not all(map(callable, checks)):
-            raise ConfigError("`checks` must be a list of functions.")
         self._options = {name: value for name, value in locals().items() if name != "self"}
+        for check in checks:
+            expect("Each of `checks`", check, Callable, "a function")
         self.model = None if model is None else as_model(model)
         self.policy = policy or Policy(version="none")
         self.store = open_store(store) if isinstance(store, str) else store

@@ -11,7 +11,8 @@ from agent_runtime.core.errors import ConfigError
 from agent_runtime.gate.hooks import is_context
 
 
-def arguments_of(name: str, function: Callable[..., Any]) -> type[BaseModel]:
+def arguments_of(name: str, function: Callable[..., Any]) -> tuple[type[BaseModel], dict[str, Any]]:
+    """The model, and its JSON schema."""
     fields: dict[str, Any] = {}
     try:
         for parameter in inspect.signature(function).parameters.values():
@@ -32,12 +33,13 @@ def arguments_of(name: str, function: Callable[..., Any]) -> type[BaseModel]:
             fields[parameter.name] = (_evaluated(parameter.annotation, function), default)
         config = ConfigDict(extra="forbid", allow_inf_nan=False, protected_namespaces=())
         model: type[BaseModel] = create_model(name, __config__=config, **fields)
-        schemas = model.model_json_schema(), model.__pydantic_core_schema__
+        schema = model.model_json_schema()
     except (NameError, PydanticUserError) as error:
         raise ConfigError(f"The signature of `{name}` cannot be a schema: {error}") from None
-    if problem := next(filter(None, map(_unfit, _nodes(schemas))), None):
-        raise ConfigError(f"An argument of `{name}` {problem}")
-    return model
+    for node in _nodes([schema, model.__pydantic_core_schema__]):
+        if problem := _unfit(node):
+            raise ConfigError(f"An argument of `{name}` {problem}")
+    return model, schema
 
 
 def _nodes(schema: object) -> Iterator[dict[str, Any]]:

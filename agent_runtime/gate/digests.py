@@ -23,7 +23,9 @@ def digest_rules(parts: object) -> str:
 def numbers_of(holder: object) -> object:
     """For `params`, or the object that a rule is or belongs to: plain classes count too."""
     is_proxy = type(holder) is not holder.__class__
-    if is_proxy or isinstance(holder, Enum) or not hasattr(holder, "__dict__") or _parts(holder):
+    if is_proxy or isinstance(holder, Enum | FunctionType):
+        return holder
+    if not hasattr(holder, "__dict__") or _parts(holder):
         return holder
     owners = holder.__mro__ if isinstance(holder, type) else (holder, *type(holder).__mro__)
     # Not what a running process keeps there, such as a client, a private cache or a time.

@@ -72,8 +72,10 @@ class Tool(Generic[P, R]):
         self.anonymous = anonymous
         self.timeout = self._seconds("timeout", timeout)
         self.dedup_window = self._seconds("dedup_window", dedup_window) if dedup_window else None
-        self.arguments = arguments or arguments_of(self.name, function)
-        self.schema = self.arguments.model_json_schema()
+        if arguments:
+            self.arguments, self.schema = arguments, arguments.model_json_schema()
+        else:
+            self.arguments, self.schema = arguments_of(self.name, function)
         names = list(self.arguments.model_fields)
         self.run = Hook(function, names)
         self.loader: Hook | None = None

@@ -6,8 +6,8 @@ from typing import Any
 
 from agent_runtime.core.errors import Conflict, Forbidden, InvalidInput, NotFound
 from agent_runtime.core.proposals import Refused
-from agent_runtime.core.records import INVOKED, Case, PlanRecord
-from agent_runtime.core.states import CONFIRM, FINAL, OK, RUNNING, UNKNOWN, Outcome, Status
+from agent_runtime.core.records import IN_DOUBT, INVOKED, Case, PlanRecord
+from agent_runtime.core.states import CONFIRM, FINAL, OK, Outcome, Status
 from agent_runtime.core.turns import Author, Turn
 from agent_runtime.core.values import check_id, check_text, digest, expect, jsonable
 from agent_runtime.gate.policy import DENY
@@ -199,7 +199,7 @@ class Decisions:
             if tx.now < action.lease:
                 raise Conflict(f"The action {action_id!r} is being sent. Look again in a minute.")
             disputed = action.contradicted is not None and (applied or action.reviewed)
-            if action.status not in (RUNNING, UNKNOWN) and not disputed:
+            if action.status not in IN_DOUBT and not disputed:
                 raise Conflict(f"The action {action_id!r} is {action.status}, and not in doubt.")
             if disputed and not applied and case.plan and case.plan.in_doubt:
                 raise Conflict("A later action of this plan is in doubt. Settle that one first.")

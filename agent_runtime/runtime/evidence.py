@@ -62,9 +62,8 @@ class Report(Struct):
 
 def is_find(result: object, stored: Any) -> bool:
     """Whether a reconcile hook has found something. A query or a response may stand for nothing."""
-    if is_dataclass(result) or isinstance(result, _DATA):
-        return bool(result) and _says_something(stored)
-    return _says_something(stored) and bool(getattr(result, "id", None))
+    is_data = is_dataclass(result) or isinstance(result, _DATA)
+    return _says_something(stored) and bool(result if is_data else getattr(result, "id", None))
 
 
 def _says_something(value: Any) -> bool:

@@ -141,7 +141,7 @@ class Gate:
         if look.period and (stored := found[-1]):
             look.history_version = stored.version
         if look.key and (staged := tx.writes.get(look.key)) and staged.body and staged.expect:
-            # This commit also settles the plan's last action, and so releases the resource.
+            # This commit also settles the action before, and so releases the resource.
             look.resource, look.version = load(Resource, look.key, staged.body), staged.expect
         elif look.key and (stored := found[0]):
             look.resource, look.version = load(Resource, look.key, stored.body), stored.version
